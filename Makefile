@@ -1,0 +1,39 @@
+PYTHON ?= python3
+# The release that the tests run on. For another, or for a cluster's own: make venv TORCH=torch
+TORCH ?= torch==2.13.0
+VENV_FLAGS ?=
+BIN := .venv/bin
+
+.PHONY: venv demo test test-cluster lint jobs
+
+venv: .venv/.installed
+
+.venv/.installed: setup.cfg
+	$(PYTHON) -m venv $(VENV_FLAGS) .venv
+	$(BIN)/pip install --quiet '$(TORCH)'
+	$(BIN)/pip install --quiet --editable '.[dgl,test,dev]'
+	@echo "Compiling the terrain libraries, which takes a minute or two"
+	$(BIN)/python -c 'import pysheds.grid'
+	touch $@
+
+demo: venv
+	$(BIN)/python -m pipeline.simulate basin=demo
+	$(BIN)/python -m pipeline.preprocess basin=demo
+	$(BIN)/python -m pipeline.train basin=demo train.epochs=8
+	$(BIN)/python -m pipeline.evaluate basin=demo
+
+test: venv
+	$(BIN)/python -m pytest -m 'not cluster'
+
+test-cluster: venv
+	$(BIN)/python -m pytest -m cluster
+
+lint: venv
+	$(BIN)/ruff check .
+	$(BIN)/ruff format --check .
+	$(BIN)/mypy
+
+# sbatch reads options only from the script itself, so the site's are copied in.
+jobs:
+	grep '^#SBATCH' hpc/sites/perlmutter.sh | sed -i -e '/^# begin site/r /dev/stdin' \
+		-e '/^# begin site/,/^# end site/{/^#SBATCH/d}' jobs/train_crb_64gpu.sh

@@ -1,0 +1,1 @@
+"""Ranks, process groups, MPI, signals, locks and Slurm submission. Knows no hydrology."""

@@ -1,0 +1,2 @@
+class ClusterError(Exception):
+    """The job cannot go on, for a reason that the message gives in full."""

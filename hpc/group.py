@@ -1,0 +1,158 @@
+"""A torch process group that picks its device, and whose ranks fail together."""
+
+import contextlib
+import os
+import socket
+import subprocess
+import sys
+import threading
+from collections.abc import Callable, Iterator
+from dataclasses import dataclass
+from datetime import timedelta
+from typing import Any, TypeVar
+
+import psutil
+import torch
+import torch.distributed as dist
+
+from hpc.errors import ClusterError
+from hpc.ranks import Placement, in_slurm_job, placement
+
+T = TypeVar("T")
+_FAILURE = "failure"
+
+
+@dataclass(frozen=True)
+class Group:
+    """The methods are collective. With `joined` false there is one rank and no process group."""
+
+    rank: int
+    size: int
+    device: torch.device
+    joined: bool = False
+
+    def sum(self, values: list[float]) -> list[float]:
+        if not self.joined:
+            return values
+        tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
+        dist.all_reduce(tensor)
+        return tensor.tolist()
+
+    def from_first(self, work: Callable[[], T]) -> T:
+        """Run `work` on rank 0, and hand its result to all."""
+        result: list[Any] = [work() if self.rank == 0 else None]
+        if self.joined:
+            dist.broadcast_object_list(result)
+        return result[0]
+
+    def to_first(self, value: T) -> list[T]:
+        """Every rank's value on rank 0, and an empty list on the others."""
+        if not self.joined:
+            return [value]
+        values: list[Any] = [None] * self.size if self.rank == 0 else []
+        dist.gather_object(value, values or None)
+        return values
+
+
+def choose_device(asked: str, place: Placement) -> torch.device:
+    if asked == "cpu" or (asked == "auto" and not in_slurm_job() and not torch.cuda.is_available()):
+        return torch.device("cpu")
+    who = f"rank {place.rank} on {os.environ.get('SLURMD_NODENAME', socket.gethostname())}"
+    count = torch.cuda.device_count() if torch.cuda.is_available() else 0
+    # With per-task binding, each rank sees only its own GPU.
+    bound = count == 1 and any(name in os.environ for name in ("SLURM_GPUS_PER_TASK", "SLURM_GPU_BIND"))
+    index = 0 if bound else place.local_rank
+    if index >= count:
+        raise ClusterError(f"{who} has no usable GPU: torch {torch.__version__} sees {count}; for CPUs, add device=cpu")
+    try:
+        torch.cuda.set_device(index)
+        torch.ones(1, device="cuda").sum().item()
+    except RuntimeError as error:
+        raise ClusterError(f"{who} has no usable GPU: {_first_line(error)}") from error
+    return torch.device("cuda", index)
+
+
+@contextlib.contextmanager
+def process_group(device: str, timeout_minutes: float) -> Iterator[Group]:
+    """Join the other ranks, if a launcher started any. A failure on any rank is reported by rank 0."""
+    place = placement()
+    if place.size == 1 and "RANK" not in os.environ:
+        yield Group(0, 1, choose_device(device, place))
+        return
+    timeout = timedelta(minutes=timeout_minutes)
+    store = _meet(place, timeout)
+    finished = threading.Event()
+    if place.rank == 0:
+        threading.Thread(target=_watch, args=(store, finished), daemon=True).start()
+    try:
+        chosen = choose_device(device, place)
+        gpu = chosen if chosen.type == "cuda" else None
+        dist.init_process_group(
+            "nccl" if gpu else "gloo",
+            store=store,
+            rank=place.rank,
+            world_size=place.size,
+            timeout=timeout,
+            device_id=gpu,
+        )
+        _share_cores(place)
+        yield Group(place.rank, place.size, chosen, joined=True)
+    except Exception as error:
+        finished.set()
+        lost = isinstance(error, dist.DistError) or (isinstance(error, RuntimeError) and "gloo" in str(error))
+        if lost:
+            raise ClusterError(
+                _reported(store)
+                or f"rank {place.rank} lost contact with another rank, which died or hung ({_first_line(error)})"
+            ) from error
+        if place.rank:
+            with contextlib.suppress(dist.DistError):
+                store.compare_set(_FAILURE, "", f"rank {place.rank} failed: {type(error).__name__}: {error}")
+            raise ClusterError(f"rank {place.rank} failed: {error}") from error
+        raise
+    finished.set()
+    dist.destroy_process_group()
+
+
+def _meet(place: Placement, timeout: timedelta) -> dist.Store:
+    env = os.environ
+    if "RANK" not in env:
+        if "MASTER_ADDR" not in env:
+            hosts = subprocess.check_output(["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]], text=True)
+            env["MASTER_ADDR"] = hosts.split()[0]
+        # Jobs and steps that share a node must not share a port; this range lies below the ephemeral ones.
+        env.setdefault(
+            "MASTER_PORT", str(20_000 + (int(env["SLURM_JOB_ID"]) * 31 + int(env["SLURM_STEP_ID"])) % 12_000)
+        )
+    try:
+        store, _, _ = next(dist.rendezvous("env://", place.rank, place.size, timeout=timeout))
+    except dist.DistError as error:
+        raise ClusterError(f"the {place.size} ranks did not all meet: {_first_line(error)}") from error
+    return dist.PrefixStore(f"attempt{env.get('TORCHELASTIC_RESTART_COUNT', 0)}", store)
+
+
+def _reported(store: dist.Store) -> str:
+    with contextlib.suppress(dist.DistError):
+        if store.check([_FAILURE]):
+            return store.get(_FAILURE).decode()
+    return ""
+
+
+def _watch(store: dist.Store, finished: threading.Event) -> None:
+    """Rank 0 may be stuck in a collective that the failed rank will never join."""
+    while not finished.wait(1):
+        if (failure := _reported(store)) and not finished.is_set():
+            print(f"error: {failure}", file=sys.stderr, flush=True)
+            os._exit(1)
+
+
+def _share_cores(place: Placement) -> None:
+    """Ranks that spin on each other's cores are many times slower."""
+    cores = getattr(psutil.Process(), "cpu_affinity", lambda: [*range(os.cpu_count() or 1)])()
+    own, everyone = (socket.gethostname(), cores), [None] * place.size
+    dist.all_gather_object(everyone, own)
+    torch.set_num_threads(max(1, min(torch.get_num_threads(), len(cores) // everyone.count(own))))  # type: ignore[arg-type]
+
+
+def _first_line(error: Exception) -> str:
+    return str(error).strip().partition("\n")[0][:300]

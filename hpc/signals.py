@@ -1,0 +1,44 @@
+"""Noticing that the job must stop, and asking Slurm to run it again."""
+
+import os
+import re
+import signal
+import subprocess
+
+STOP_SIGNALS = (signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2)
+
+
+class StopRequest:
+    """Only notes a signal: the ranks act on it together, between two steps."""
+
+    def __init__(self) -> None:
+        self.received = False
+        for number in STOP_SIGNALS:
+            signal.signal(number, self._note)
+
+    def _note(self, *_: object) -> None:
+        self.received = True
+
+
+def requeue() -> str:
+    """Put this batch job back in the queue, unless its user cancelled it. Returns what happened, for the log."""
+    env = os.environ
+    if "SLURM_JOB_ID" not in env:
+        return "run the same command to resume"
+    # An array's own id would requeue all of its tasks.
+    job = (
+        f"{env['SLURM_ARRAY_JOB_ID']}_{env['SLURM_ARRAY_TASK_ID']}"
+        if "SLURM_ARRAY_TASK_ID" in env
+        else env["SLURM_JOB_ID"]
+    )
+    state = dict(re.findall(r"\b(JobState|Reason|BatchFlag)=(\S+)", _scontrol("show", "job", job).stdout))
+    # scancel, a time-out and a preemption all send SIGTERM; only the job's record tells them apart.
+    wanted = state.get("JobState") in ("RUNNING", "TIMEOUT") or state.get("Reason") == "TimeLimit"
+    if not wanted or state.get("BatchFlag") == "0":
+        return f"job {job} is {state.get('JobState', 'unknown').lower()} and is left to Slurm; the same command resumes"
+    answer = _scontrol("requeue", job)
+    return f"requeued job {job}" if answer.returncode == 0 else f"could not requeue: {answer.stderr.strip()}"
+
+
+def _scontrol(*arguments: str) -> subprocess.CompletedProcess[str]:
+    return subprocess.run(["scontrol", *arguments], capture_output=True, text=True, check=False)

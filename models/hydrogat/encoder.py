@@ -1,0 +1,68 @@
+"""The temporal encoder, equations 3 to 6."""
+
+import torch
+from torch import Tensor, nn
+
+from models.dropout import Dropout
+
+
+class TemporalEncoder(nn.Module):
+    """One post-norm transformer layer with windowed causal attention.
+
+    Maps (series, past, channels) to (series, past, width). Channel 0 is rain: each head adds a learned
+    multiple of the key step's rain to its logits.
+    """
+
+    position: Tensor
+    visible: Tensor
+
+    def __init__(
+        self, channels: int, past: int, width: int, heads: int, feed_forward: int, window: int, dropout: float
+    ) -> None:
+        super().__init__()
+        self.heads = heads
+        self.embed = nn.Linear(channels, width)
+        self.query_key_value = nn.Linear(width, 3 * width)
+        self.rain_bias = nn.Parameter(torch.zeros(heads))
+        self.merge = nn.Linear(width, width)
+        self.expand = nn.Linear(width, feed_forward)
+        self.contract = nn.Linear(feed_forward, width)
+        self.attention_norm = nn.LayerNorm(width)
+        self.output_norm = nn.LayerNorm(width)
+        self.dropout = Dropout(dropout)
+
+        step = torch.arange(past)
+        angle = step[:, None] / 10000 ** (torch.arange(0, width, 2) / width)
+        position = torch.stack([angle.sin(), angle.cos()], -1).flatten(1)[:, :width]
+        age = step[:, None] - step
+        self.register_buffer("position", position, persistent=False)
+        self.register_buffer("visible", (age >= 0) & (age < window), persistent=False)
+
+    def forward(self, series: Tensor) -> Tensor:
+        embedded = self.embed(series) + self.position
+        attended = self.attention_norm(embedded + self.dropout(self.merge(self._attend(series))))
+        hidden = self.dropout(self.expand(attended).relu_())
+        return self.output_norm(attended + self.dropout(self.contract(hidden)))
+
+    def _attend(self, series: Tensor) -> Tensor:
+        count, past, channels = series.shape
+        size = self.embed.out_features // self.heads
+        # The rain bias rides as one more feature (query: its multiple, key: rain), which keeps torch's fused
+        # attention usable. CUDA's kernels want a multiple of 8 features.
+        extra = 8 - size % 8 if series.is_cuda else 1
+
+        # The embedding is linear in a few channels, so project the channels and the positions separately.
+        weight = (self.embed.weight.T @ self.query_key_value.weight.T).view(channels, 3, self.heads, size)
+        offset = self.query_key_value(self.position + self.embed.bias).view(past, 3, self.heads, size)
+        weight, offset = (nn.functional.pad(part, (0, extra)) for part in (weight, offset))
+        weight[0, 1, :, size] = 1
+        offset[:, 0, :, size] = self.rain_bias * size**0.5
+        query, key, value = (
+            (series @ weight[:, part].flatten(1))
+            .add_(offset[:, part].flatten(1))
+            .view(count, past, self.heads, -1)
+            .transpose(1, 2)
+            for part in range(3)
+        )
+        mixed = nn.functional.scaled_dot_product_attention(query, key, value, self.visible, scale=size**-0.5)
+        return mixed.transpose(1, 2)[..., :size].flatten(2)

@@ -1,0 +1,1 @@
+"""Typed settings, read from a basin file and `key=value` arguments."""

@@ -1,0 +1,32 @@
+"""Time as whole steps since 1970-01-01 UTC. Step n is the interval that ends at n steps, or for days, date n."""
+
+from datetime import date
+
+import numpy as np
+
+from pipeline.conf.basin import DAY_S, Basin, PeriodName
+
+
+def period_steps(basin: Basin, name: PeriodName) -> range:
+    """The steps whose stamps fall on the period's dates."""
+    first, last = ((day - date(1970, 1, 1)).days for day in getattr(basin.periods, name))
+    per_day = DAY_S // basin.step_s
+    return range(first * per_day, (last + 1) * per_day)
+
+
+def season_steps(basin: Basin, name: PeriodName) -> np.ndarray:
+    """The period's steps that lie in the basin's season, which may run over the new year."""
+    period = period_steps(basin, name)
+    steps = np.arange(period.start, period.stop)
+    first, last = basin.months or (1, 12)
+    month = times(steps, basin.step_s).astype("datetime64[M]").astype(int) % 12 + 1
+    return steps[(month - first) % 12 <= (last - first) % 12]
+
+
+def times(steps: np.ndarray, step_s: int) -> np.ndarray:
+    return (np.asarray(steps, np.int64) * step_s).astype("datetime64[s]")
+
+
+def label(seconds: int | np.integer) -> str:
+    """Seconds since 1970 as a date and time for messages."""
+    return str(np.datetime64(int(seconds), "s").astype("datetime64[m]")).replace("T", " ")

@@ -1,0 +1,196 @@
+"""The settings of a command."""
+
+from pathlib import Path
+from typing import Any, Literal, Self
+
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+
+from models import REGISTRY
+from pipeline.conf.basin import Basin, FolderName, ForcingName, PeriodName, Section
+
+Device = Literal["auto", "cpu", "cuda"]
+
+
+class Model(Section):
+    name: str = Field(default="hydrogat", json_schema_extra={"enum": list(REGISTRY)})
+    """Also written as model=NAME."""
+    width: PositiveInt = 32
+    """Hidden features."""
+    heads: PositiveInt = 2
+    """Attention heads."""
+    feed_forward: PositiveInt = 128
+    """Width of the encoder's feed-forward block."""
+    attention_window: PositiveInt = 24
+    """Steps that a query attends to."""
+    dropout: float = Field(default=0.1, ge=0, lt=1)
+    anchor: bool = True
+    """Add a learned share of the latest discharge to each lead."""
+    future_rain: Literal["catchment", "cell"] = "catchment"
+    """Whose forecast rain a gauge gets: its catchment's mean or its own node's."""
+    forcing: tuple[ForcingName, ...] | None = None
+    """Forcings that the model reads besides rain; by default all of the basin's."""
+
+    @field_validator("name")
+    @classmethod
+    def _registered(cls, name: str) -> str:
+        if name not in REGISTRY:
+            raise ValueError(f"is not a model; choose from {', '.join(REGISTRY)}")
+        return name
+
+    @model_validator(mode="after")
+    def _whole_heads(self) -> Self:
+        if self.width % self.heads:
+            raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        return self
+
+
+class Train(Section):
+    epochs: PositiveInt = 20
+    epoch_steps: PositiveInt | None = 100
+    """Most optimiser steps in an epoch, spread evenly over the period; null takes every window."""
+    stride: PositiveInt = 1
+    """Take every n-th issue time."""
+    order: Literal["random", "sequential"] = "random"
+    """Order of the windows within a lane."""
+    batch: PositiveInt | None = None
+    """Global batch, a multiple of the ranks; by default the least from 8 up, or for `paper` 8 per rank."""
+    micro_batch: PositiveInt | None = None
+    """Most windows in one pass; by default what fits the device."""
+    lr: PositiveFloat = 0.003
+    """Peak learning rate of AdamW."""
+    schedule: Literal["cosine", "constant"] = "cosine"
+    weight_decay: float = Field(default=1e-4, ge=0)
+    clip_norm: PositiveFloat | None = 1.0
+    """Largest gradient norm."""
+    patience: PositiveInt | None = 10
+    """Stop after this many epochs without a better validation loss."""
+    val_windows: PositiveInt | None = 512
+    """Most validation windows, spread evenly; null takes all."""
+    impute: bool = False
+    """Fill the training period's discharge gaps by the paper's two steps."""
+    checkpoint_minutes: float = Field(default=3, ge=0)
+    """Time between checkpoints inside an epoch."""
+
+
+class Evaluate(Section):
+    period: PeriodName = "test"
+    """The period to score; results of the other two go to a subfolder."""
+    checkpoint: Literal["best", "last"] = "best"
+
+
+class Settings(Section):
+    basin: Basin
+    """A packaged name or the path of a basin file."""
+    data: Path = Path("data")
+    """Root of the packaged basins' raw files."""
+    out: Path = Path("out")
+    """Root of all results."""
+    run: FolderName | None = None
+    """The run's folder; by default the model's name."""
+    seed: int = Field(default=0, ge=0, lt=2**32)
+    recipe: Literal["default", "paper"] = "default"
+    """`paper` takes the model's published settings."""
+    device: Device = "auto"
+    """`auto` takes a GPU if there is one, and inside a Slurm job insists on it."""
+    model: Model = Model()
+    train: Train = Train()
+    evaluate: Evaluate = Evaluate()
+    launcher: Literal["none", "local", "slurm"] = "none"
+    """Run here, start ranks on this machine, or submit."""
+    nodes: PositiveInt = 1
+    tasks_per_node: PositiveInt | None = None
+    """Ranks on each node; by default the site's, or for `local` one per GPU."""
+    site: str | None = None
+    """A site profile's name or path; by default perlmutter at NERSC and generic elsewhere."""
+    slurm: dict[str, str] = Field(default={})
+    """sbatch options over the site's, such as slurm.account=m1234 slurm.time=02:00:00."""
+    sweep: dict[str, tuple[str, ...]] = Field(default={})
+    """One run per combination, such as sweep.seed=[0,1,2]."""
+    dry_run: bool = False
+    """Check and print the sbatch script, but submit nothing."""
+    timeout_minutes: PositiveFloat = 5
+    """How long ranks wait for one that does not answer."""
+
+    @model_validator(mode="after")
+    def _consistent(self) -> Self:
+        if absent := set(self.model.forcing or ()) - set(self.basin.forcing):
+            raise ValueError(f"model.forcing names {', '.join(sorted(absent))}, which the basin does not have")
+        return self
+
+    @property
+    def launches(self) -> bool:
+        """Whether a command hands its work to other processes."""
+        return self.launcher != "none" or self.dry_run or bool(self.sweep) or self.nodes > 1
+
+    @property
+    def basin_folder(self) -> Path:
+        return self.out / self.basin.name
+
+    @property
+    def run_folder(self) -> Path:
+        return self.basin_folder / "runs" / (self.run or self.model.name)
+
+    @property
+    def forcing_names(self) -> list[ForcingName]:
+        chosen = self.basin.forcing if self.model.forcing is None else self.model.forcing
+        return [name for name in self.basin.forcing if name == "rain" or name in chosen]
+
+
+class ScalingSettings(Settings):
+    gpus: tuple[PositiveInt, ...] = ()
+    """The rank counts to time."""
+    mode: Literal["strong", "weak", "paper"] = "strong"
+    """Fixed global batch, fixed batch per GPU, or the paper's 50 epochs at 8 windows per GPU."""
+    batch_per_gpu: PositiveInt = 8
+    """For `weak` and `paper`, and for `strong` at the largest count unless train.batch is given."""
+    steps: PositiveInt = 30
+    """Timed steps in each repeat."""
+    warmup: int = Field(default=5, ge=0)
+    """Steps before the timing starts."""
+    repeats: PositiveInt = 3
+    min_efficiency: float = Field(default=0.7, gt=0, le=1)
+    """The efficiency down to which more GPUs count as paying."""
+    wait: bool = True
+    """Wait for the jobs and write the report."""
+    collect: bool = False
+    """Submit nothing; report on the sweep that is there."""
+
+    @property
+    def sweep_folder(self) -> Path:
+        return self.basin_folder / "scaling" / (self.run or f"{self.model.name}-{self.mode}")
+
+    def point_file(self, gpus: int) -> Path:
+        return self.sweep_folder / f"point-{gpus}.json"
+
+
+class BenchSettings(Section):
+    size: Literal["tiny", "crb", "dsmrb"] = "crb"
+    """The basin whose node and gauge counts to take."""
+    model: Model = Model()
+    batch: PositiveInt = 8
+    micro_batch: PositiveInt | None = None
+    """Most windows in one pass; by default what training would take."""
+    device: Device = "auto"
+    runs: PositiveInt = 5
+    """Timed steps, after two of warm-up."""
+
+
+# The published settings of each model. Its window is in hours, so only hourly basins take it.
+PAPER_RECIPES: dict[str, dict[str, Any]] = {
+    "hydrogat": {
+        "basin": {"window": {"past": 72, "future": 72}},
+        "model": {"width": 32, "heads": 2, "dropout": 0.1, "anchor": False, "forcing": ["rain"]},
+        "train": {
+            "epochs": 100,
+            "epoch_steps": None,
+            "order": "sequential",
+            "lr": 0.01,
+            "schedule": "constant",
+            "weight_decay": 1e-4,
+            "clip_norm": None,
+            "patience": 5,
+            "val_windows": None,
+            "impute": True,
+        },
+    },
+}

@@ -1,0 +1,44 @@
+"""Forecast every step of the test period with a trained run, then stitch and score. Runs on one rank or many."""
+
+import contextlib
+
+from hpc.lock import FolderLock
+from pipeline import cli
+from pipeline.conf.settings import Settings
+
+
+def main(settings: Settings, arguments: list[str]) -> None:
+    if settings.launches:
+        from pipeline.launch import launch
+
+        return launch(["evaluate"], settings, arguments)
+    from hpc.group import process_group
+    from pipeline.files import remove_partials, write_csv
+    from pipeline.inference.hindcast import hindcast, load_run
+    from pipeline.inference.netcdf import write_forecasts, write_stitched
+    from pipeline.report.scores import headline, lead_scores, summary_scores
+
+    period = settings.evaluate.period
+    folder = settings.run_folder if period == "test" else settings.run_folder / period
+    with contextlib.ExitStack() as stack:
+        with process_group(settings.device, settings.timeout_minutes) as group:
+            if group.rank == 0:
+                load_run(settings)  # a mistyped run should leave no folder behind
+                stack.enter_context(FolderLock(settings.run_folder))
+            cast = hindcast(settings, group)
+        if cast is None:
+            return None
+        by_lead, summary = lead_scores(cast), summary_scores(cast)
+        folder.mkdir(exist_ok=True)
+        remove_partials(folder)
+        write_forecasts(folder / "forecasts.nc", cast)
+        write_stitched(folder / "stitched.nc", cast)
+        write_csv(folder / "summary.csv", summary)
+        write_csv(folder / "scores.csv", by_lead)
+    cli.say(
+        f"{headline(cast, by_lead, summary)}\nwrote forecasts.nc, stitched.nc, scores.csv and summary.csv to {folder}"
+    )
+
+
+if __name__ == "__main__":
+    cli.run(__doc__, Settings, main)

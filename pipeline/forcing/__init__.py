@@ -1,0 +1,1 @@
+"""From raw series to values per node and step."""

@@ -1,0 +1,85 @@
+"""One forcing, area-weighted onto the graph's nodes."""
+
+from pathlib import Path
+from typing import IO
+
+import numpy as np
+from scipy import sparse
+
+from pipeline.conf.basin import Forcing
+from pipeline.errors import InputError
+from pipeline.forcing.gaps import fill_from_neighbours, interpolate_short_gaps
+from pipeline.forcing.weights import Weights, area_weights
+from pipeline.sources import grids
+from pipeline.sources.raster import read_raster
+from pipeline.sources.tables import open_table
+from pipeline.terrain.graph import BasinGraph, Footprint
+
+BLOCK_VALUES = 1_000_000
+
+
+class NodeForcing:
+    def __init__(
+        self, name: str, source: Forcing, step_s: int, graph: BasinGraph, footprint: Footprint, scratch: IO[bytes]
+    ) -> None:
+        self._source, self._graph = source, graph
+        self._longest_gap = max(1, int(source.max_gap_hours * 3600 // step_s)) if source.max_gap_hours else 0
+        key = f"basin.forcing.{name}"
+        if source.zones is None:
+            if {".csv", ".tsv", ".txt"} & {suffix.lower() for suffix in source.file.suffixes}:
+                raise InputError(f"{source.file}: a table needs {key}.zones: a raster of its column ids, or gauges")
+            grid = grids.Grid(name, source, key)
+            weights = self._covering(source.file, area_weights(footprint, grid.axes.crs, grid.axes.cells_at))
+            self._series = grid.series(weights.columns, step_s)
+        elif source.zones == "gauges":
+            nodes = np.arange(len(graph.downstream))
+            weights = Weights(sparse.csr_array((np.ones(len(nodes)), (nodes, graph.nearest_gauge()))), graph.gauges.id)
+            self._series = open_table(source, weights.columns.tolist(), name, step_s, key, scratch)
+        else:
+            weights = self._covering(source.zones, _zone_weights(source.zones, source.crs, key, footprint))
+            self._series = open_table(source, [str(zone) for zone in weights.columns], name, step_s, key, scratch)
+        self._shares = weights.shares
+
+    @property
+    def record(self) -> range:
+        return self._series.steps
+
+    def read(self, steps: range) -> tuple[np.ndarray, np.ndarray]:
+        """Values (steps, nodes) with NaN where missing, and where they were filled in."""
+        halo = self._longest_gap
+        wider = range(steps.start - halo, steps.stop + halo)
+        values = np.empty((len(wider), len(self._graph.downstream)), np.float32)
+        filled = np.zeros(values.shape, bool)
+        size = max(1, BLOCK_VALUES // max(self._series.columns * self._series.records_per_step, values.shape[1]))
+        for first in range(0, len(wider), size):
+            block = slice(first, first + size)
+            raw = self._series.read(wider[block])
+            missing = np.isnan(raw)
+            raw[missing] = 0
+            covered = ~missing @ self._shares.T
+            values[block] = raw @ self._shares.T / np.where(covered > 0, covered, np.nan)
+            filled[block] = fill_from_neighbours(values[block], covered, self._graph, self._source.min_coverage)
+        filled |= interpolate_short_gaps(values, halo)
+        return values[halo : len(wider) - halo], filled[halo : len(wider) - halo]
+
+    def _covering(self, path: Path, weights: Weights) -> Weights:
+        share = np.average(weights.shares.sum(1), weights=self._graph.area_km2)
+        if share < self._source.min_coverage - 1e-9:
+            raise InputError(f"{path}: does not cover the basin, only {share:.0%} of it; check its extent and CRS")
+        return weights
+
+
+def _zone_weights(path: Path, crs: str | None, key: str, footprint: Footprint) -> Weights:
+    raster = read_raster(path, crs, key)
+    ids = np.nan_to_num(raster.values, nan=-1)
+    if (ids % 1 != 0).any():
+        raise InputError(f"{path}: zone ids must be whole numbers")
+
+    def zone_at(x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        rows, cols = raster.lattice.locate(x, y, raster.lattice.crs)
+        inside = raster.lattice.holds(rows, cols)
+        zones = np.full(len(x), -1)
+        zones[inside] = ids[rows[inside].astype(int), cols[inside].astype(int)].clip(-1)
+        return zones
+
+    return area_weights(footprint, raster.lattice.crs, zone_at)

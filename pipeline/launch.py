@@ -1,0 +1,156 @@
+"""Handing a command to other processes: its checks before the queue, its sweep, and its chain of jobs."""
+
+import itertools
+import re
+import shlex
+import sys
+import tempfile
+from pathlib import Path
+
+from hpc import local, slurm
+from hpc.site import load_site
+from pipeline import cli
+from pipeline.conf.load import load, split_arguments
+from pipeline.conf.settings import Settings
+from pipeline.errors import InputError
+from pipeline.inference.hindcast import load_run
+from pipeline.training.plan import settle_batch
+from pipeline.training.run import latest_checkpoint, plan_run
+
+_LAUNCH_KEYS = ("launcher", "nodes", "tasks_per_node", "site", "slurm", "sweep", "dry_run")
+
+
+def launch(stages: list[str], settings: Settings, arguments: list[str]) -> None:
+    """Run or submit the commands named by `stages`, each after the one before has succeeded."""
+    if settings.launcher == "none" and not settings.dry_run:
+        raise InputError("nodes, sweep and pipeline.submit need launcher=slurm or launcher=local")
+    on_slurm = settings.launcher != "local"
+    per_node = tasks_per_node(settings, on_slurm)
+    ranks, runs = settings.nodes * per_node, sweep_runs(settings, arguments)
+    for run in [load(Settings, run) for run in runs]:
+        _check(stages, run, ranks)
+    plans = {stage: [job_arguments(arguments)] if stage == "preprocess" else runs for stage in stages}
+    if on_slurm:
+        return _submit(plans, settings, per_node)
+    for stage, argument_lists in plans.items():
+        for run_arguments in argument_lists:
+            count = 1 if stage == "preprocess" else ranks
+            if settings.dry_run:
+                cli.say(f"{count} x python -m pipeline.{stage} {shlex.join(run_arguments)}")
+            elif status := local.run_ranks(f"pipeline.{stage}", run_arguments, count):
+                sys.exit(status)
+    return None
+
+
+def job_arguments(arguments: list[str]) -> list[str]:
+    return [
+        f"{key}={value}" for key, value in split_arguments(arguments).items() if key.split(".")[0] not in _LAUNCH_KEYS
+    ]
+
+
+def sweep_runs(settings: Settings, arguments: list[str]) -> list[list[str]]:
+    """The arguments of each run. A swept run's name says which values it has."""
+    common = job_arguments(arguments)
+    for key, values in settings.sweep.items():
+        if not values or key.split(".")[0] in (*_LAUNCH_KEYS, "run"):
+            raise InputError(f"sweep.{key}: " + ("cannot be swept" if values else "lists no value"))
+    if not settings.sweep:
+        return [common]
+    runs = {}
+    for values in itertools.product(*settings.sweep.values()):
+        chosen = dict(zip(settings.sweep, values, strict=True))
+        swept = [f"{key}={value}" for key, value in chosen.items()]
+        stem = settings.run or chosen.get("model", settings.model.name)
+        labels = [re.sub(r"[^\w.=+-]", "_", text) for text in swept if settings.run or not text.startswith("model=")]
+        if (name := "-".join([stem, *labels])) in runs:
+            raise InputError(f"sweep: two runs would be named {name}")
+        runs[name] = [*common, *swept, f"run={name}"]
+    return list(runs.values())
+
+
+def tasks_per_node(settings: Settings, on_slurm: bool) -> int:
+    if settings.tasks_per_node:
+        return settings.tasks_per_node
+    if not on_slurm:
+        import torch
+
+        return 1 if settings.device == "cpu" else max(1, torch.cuda.device_count())
+    tasks = load_site(settings.site).options.get("ntasks-per-node", "1")
+    if not tasks.isdecimal() or not int(tasks):
+        raise InputError(f"site={settings.site}: --ntasks-per-node={tasks} is not a count")
+    return int(tasks)
+
+
+def slurm_request(
+    settings: Settings, stage: str, argument_lists: list[list[str]], nodes: int, per_node: int, after: str | None
+) -> slurm.Request:
+    site = load_site(settings.site)
+    own = {key.replace("_", "-"): value for key, value in settings.slurm.items()}
+    for option, key in (("nodes", "nodes"), ("ntasks", "nodes"), ("ntasks-per-node", "tasks_per_node")):
+        if option in own:
+            raise InputError(f"slurm.{option}: use {key}= instead, so that the batch is checked against it")
+    options = {"job-name": f"{stage}-{settings.basin.name}", "time": "04:00:00"} | site.options
+    if settings.device == "cpu" or stage == "preprocess":
+        options = {key: value for key, value in options.items() if key not in ("gpus-per-node", "gres")}
+    elif "gpus-per-node" in options:
+        options["gpus-per-node"] = re.sub(r"\d+$", str(per_node), options["gpus-per-node"])
+    options |= own | {"nodes": str(nodes), "ntasks-per-node": str(per_node)}
+    if after:
+        options |= {"dependency": after, "kill-on-invalid-dep": "yes"}
+    options = {key: value for key, value in options.items() if value != "false"}
+    return slurm.Request(f"pipeline.{stage}", argument_lists, options, site.setup, settings.basin_folder / "slurm")
+
+
+def require_writable(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written ({existing}: {error.strerror}); choose another out=") from error
+
+
+def _check(stages: list[str], settings: Settings, ranks: int) -> None:
+    require_writable(settings.run_folder)
+    if stages[0] == "preprocess":
+        from pipeline.sources.paths import named_files
+
+        basin = settings.basin
+        for section in (basin.terrain, basin.gauges, basin.discharge, *basin.forcing.values()):
+            named_files(section)
+        if "train" in stages:
+            batch = settle_batch(settings, ranks).train.batch
+            cli.say(f"{settings.run_folder}: {ranks} ranks, batch {batch}; preprocessing settles the steps per epoch")
+    elif stages[0] == "train":
+        plan = plan_run(settings, ranks, latest_checkpoint(settings.run_folder, cli.say)[0])
+        cli.say(
+            f"{settings.run_folder}: {ranks} ranks, batch {plan.sampler.lanes}, "
+            f"{plan.sampler.steps_per_epoch} steps per epoch, at most {settings.train.epochs} epochs"
+        )
+    else:
+        load_run(settings)
+
+
+def _submit(plans: dict[str, list[list[str]]], settings: Settings, per_node: int) -> None:
+    after, submitted = None, []
+    try:
+        for stage, argument_lists in plans.items():
+            # Only training is worth many nodes; and MPI needs a site's own set-up, so it is for those who ask.
+            nodes = settings.nodes if len(plans) == 1 or stage == "train" else 1
+            tasks = 1 if stage == "preprocess" and len(plans) > 1 else per_node
+            request = slurm_request(settings, stage, argument_lists, nodes, tasks, after)
+            cli.say(
+                f"{stage}: asks for {request.node_hours:g} node-hours "
+                f"({len(argument_lists)} x {nodes} nodes x {request.options['time']})"
+            )
+            if settings.dry_run:
+                calls = "".join(f"# runs: python -m {request.module} {shlex.join(run)!s}\n" for run in argument_lists)
+                cli.say(slurm.script(request) + calls)
+                continue
+            jobs = slurm.submit(request)
+            submitted.append(jobs[0].job_id.partition("_")[0])
+            after = f"{'aftercorr' if len(jobs) > 1 else 'afterok'}:{submitted[-1]}"
+            for job in jobs:
+                cli.say(f"{stage}: submitted job {job.job_id}, log {job.log}")
+    except Exception:
+        slurm.cancel(submitted)  # half a chain is not what was asked for
+        raise

@@ -1,0 +1,53 @@
+"""The metrics of the HydroGAT (section 4.1.5) and PESTGCN (equations 25 to 29) papers."""
+
+import numpy as np
+from scipy.signal import find_peaks
+
+NAMES = ("nse", "kge", "nrmse", "nmae", "mape", "pbias", "mae", "rmse", "peak_time_error_h")
+PEAK_SEARCH_H = 72
+
+
+def score(observed: np.ndarray, forecast: np.ndarray, step_h: float | None = None) -> dict[str, float]:
+    """All metrics over the steps where both series have a value. A metric that is undefined is NaN.
+
+    nse: Nash and Sutcliffe (1970). kge: Gupta et al. (2009). nrmse, nmae: over the observed mean, in percent.
+    mape: percent, over observations above zero. pbias: percent, positive if the forecast is too high.
+    The peak time error needs series on consecutive steps of `step_h` hours.
+    """
+    both = ~np.isnan(observed + forecast)
+    if not both.any():
+        return dict.fromkeys(NAMES, np.nan)
+    seen, said = observed[both].astype(np.float64), forecast[both].astype(np.float64)
+    error = said - seen
+    mae, rmse = np.abs(error).mean(), np.sqrt(np.square(error).mean())
+    mean = seen.mean() or np.nan
+    spread = seen.std() if np.ptp(seen) else np.nan
+    # A constant forecast has no correlation; taking it as 0 gives the mean flow its usual KGE of -0.41.
+    correlation = np.mean((seen - seen.mean()) * (said - said.mean())) / (spread * said.std()) if np.ptp(said) else 0
+    return {
+        "nse": 1 - (rmse / spread) ** 2,
+        "kge": 1 - np.sqrt((correlation - 1) ** 2 + (said.std() / spread - 1) ** 2 + (said.mean() / mean - 1) ** 2),
+        "nrmse": 100 * rmse / mean,
+        "nmae": 100 * mae / mean,
+        "mape": 100 * np.abs(error[seen > 0] / seen[seen > 0]).mean() if (seen > 0).any() else np.nan,
+        "pbias": 100 * error.mean() / mean,
+        "mae": mae,
+        "rmse": rmse,
+        "peak_time_error_h": peak_time_error_h(observed, forecast, step_h) if step_h else np.nan,
+    }
+
+
+def peak_time_error_h(observed: np.ndarray, forecast: np.ndarray, step_h: float) -> float:
+    """Mean distance from each flood peak to the forecast's highest value within three days of it.
+
+    A flood peak stands out by one standard deviation, and is the highest within six days either way.
+    """
+    reach = max(1, round(PEAK_SEARCH_H / step_h))
+    steps = np.flatnonzero(~np.isnan(observed + forecast))
+    bridged = np.interp(np.arange(len(observed)), steps, observed[steps])
+    errors = []
+    for peak in find_peaks(bridged, distance=2 * reach, prominence=observed[steps].std())[0]:
+        near = steps[np.abs(steps - peak) <= reach]
+        if len(near) > reach:
+            errors.append(abs(near[forecast[near].argmax()] - near[observed[near].argmax()]))
+    return float(np.mean(errors) * step_h) if errors else np.nan

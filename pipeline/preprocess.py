@@ -1,0 +1,26 @@
+"""Turn a basin's raw files into a graph and time shards. Under srun or mpiexec, the ranks share the forcing."""
+
+from hpc.mpi import Team
+from pipeline import cli
+from pipeline.conf.load import load
+from pipeline.conf.settings import Settings
+from pipeline.errors import InputError
+
+
+def main(settings: Settings, arguments: list[str]) -> None:
+    if settings.launches:
+        from pipeline.launch import launch
+
+        return launch(["preprocess"], settings, arguments)
+    from pipeline.store.prepare import prepare
+
+    try:
+        as_filed = load(Settings, [text for text in arguments if text.startswith(("basin=", "data="))]).basin
+    except InputError:  # the file is whole only with its overrides
+        as_filed = settings.basin
+    prepare(settings.basin, as_filed, settings.basin_folder, Team(), cli.say)
+    cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if settings.basin.simulation else ""))
+
+
+if __name__ == "__main__":
+    cli.run(__doc__, Settings, main)

@@ -1,0 +1,70 @@
+"""`scores.csv` per gauge and lead, and `summary.csv` with the stitched and basin-level figures."""
+
+import numpy as np
+import pandas as pd
+
+from pipeline.inference.hindcast import Hindcast
+from pipeline.inference.stitch import stitch
+from pipeline.metrics import score
+
+
+def lead_scores(cast: Hindcast) -> pd.DataFrame:
+    """The model and persistence, on the same observed values."""
+    rows, step_h, table = cast.issue_steps - cast.issue_steps[0], cast.step_s / 3600, []
+    for gauge, gauge_id in enumerate(cast.gauge_ids):
+        for lead in range(cast.forecast.shape[2]):
+            series = np.full((3, rows[-1] + 1), np.nan)
+            series[:, rows] = (
+                cast.observed[rows + lead, gauge],
+                cast.forecast[:, gauge, lead],
+                cast.persistence[:, gauge],
+            )
+            observed, forecast, persistence = series
+            table.append(
+                {"gauge": gauge_id, "lead": lead + 1}
+                | score(observed, forecast, step_h)
+                | {"count": int((~np.isnan(observed)).sum())}
+                | {f"persistence_{name}": value for name, value in score(observed, persistence, step_h).items()}
+            )
+    return _marked(pd.DataFrame(table), cast)
+
+
+def summary_scores(cast: Hindcast) -> pd.DataFrame:
+    """The paper's figures, beside the two trivial forecasts that show how much they flatter."""
+    stitched, count = stitch(cast.issue_steps, cast.forecast)
+    observed = np.where(count[:, None] > 0, cast.observed, np.nan)
+    held = np.broadcast_to(cast.persistence[..., None], cast.forecast.shape)
+    own_mean = np.broadcast_to(pd.DataFrame(observed).mean().to_numpy(), observed.shape)
+    forecasts = {"model": stitched, "persistence": stitch(cast.issue_steps, held)[0], "gauge mean": own_mean}
+    scopes: list[tuple[str, str, int | slice, float | None]] = [("stitched, all gauges pooled", "", slice(None), None)]
+    scopes += [("stitched, one gauge", name, gauge, cast.step_s / 3600) for gauge, name in enumerate(cast.gauge_ids)]
+    table = [
+        {"scope": scope, "gauge": gauge_id, "forecast": name}
+        | score(observed[:, gauges], forecast[:, gauges], step_h)
+        | {"count": int((~np.isnan(observed[:, gauges])).sum())}
+        for scope, gauge_id, gauges, step_h in scopes
+        for name, forecast in forecasts.items()
+    ]
+    return _marked(pd.DataFrame(table), cast)
+
+
+def _marked(table: pd.DataFrame, cast: Hindcast) -> pd.DataFrame:
+    return table.assign(data="simulated") if cast.simulated else table
+
+
+def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> str:
+    """A few leads' NSE for the terminal."""
+    last, daily = cast.forecast.shape[2], cast.step_s == 86_400
+    leads = sorted({lead for lead in ((1, 3, 5) if daily else (1, 6, 12, 24, 48)) if lead < last} | {last})
+    shown = by_lead[by_lead.lead.isin(leads)]
+    cells = [f"{model:.3f} ({held:.3f})" for model, held in zip(shown.nse, shown.persistence_nse, strict=True)]
+    labels = [f"{lead} d" if daily else f"{lead * cast.step_s / 3600:g} h" for lead in leads]
+    table = pd.DataFrame(np.reshape(cells, (-1, len(leads))), cast.gauge_ids, labels)
+    pooled = ", ".join(f"{row.forecast} {row.nse:.3f}" for row in summary[summary.gauge == ""].itertuples())
+    return (
+        f"NSE by gauge and lead, with persistence in brackets{', on SIMULATED data' * cast.simulated}\n"
+        f"{table.to_string()}\n"
+        f"NSE stitched over all leads and pooled over all gauges, which flatters: {pooled}\n"
+        f"{len(cast.issue_steps)} issue times, {cast.left_out} left out for want of forcing. "
+        "This is a hindcast: the observed forcing stands in for its forecast."
+    )

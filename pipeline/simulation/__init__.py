@@ -1,0 +1,1 @@
+"""Raw files for made-up basins."""

@@ -1,0 +1,34 @@
+"""Settling a source's coordinate reference system."""
+
+from pathlib import Path
+
+import numpy as np
+from pyproj import CRS, Transformer
+from pyproj.exceptions import CRSError
+
+from pipeline.errors import InputError
+
+WGS84 = CRS.from_epsg(4326)
+
+
+def settle_crs(path: Path, in_file: CRS | None, stated: str | None, key: str) -> CRS:
+    """The file's own CRS, or the stated one. Both together must agree."""
+    if stated is None:
+        if in_file is None:
+            raise InputError(f"{path}: has no CRS; state it as {key}.crs, such as EPSG:25832")
+        return in_file
+    try:
+        crs = CRS.from_user_input(stated)
+    except CRSError:
+        raise InputError(f"{key}.crs={stated}: is not a CRS; write it like EPSG:25832") from None
+    if in_file is not None and not in_file.equals(crs, ignore_axis_order=True):
+        code = crs.to_epsg(min_confidence=25)
+        if code is None or code != in_file.to_epsg(min_confidence=25):
+            raise InputError(
+                f"{path}: its CRS is {in_file.name}, but {key}.crs says {stated}; correct or remove that key"
+            )
+    return crs
+
+
+def reproject(x: np.ndarray, y: np.ndarray, source: CRS, target: CRS) -> tuple[np.ndarray, np.ndarray]:
+    return Transformer.from_crs(source, target, always_xy=True).transform(x, y)

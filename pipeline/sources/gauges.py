@@ -1,0 +1,100 @@
+"""The gauge table."""
+
+import math
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+from pyproj import CRS
+
+from pipeline.conf.basin import Gauges
+from pipeline.errors import InputError
+from pipeline.sources.crs import settle_crs
+from pipeline.sources.text import MISSING, NumberReader, Rows, TextTable
+
+_POSITIONS = [("x", "y"), ("lon", "lat"), ("longitude", "latitude")]
+
+
+@dataclass(frozen=True)
+class Gauge:
+    id: str
+    name: str
+    x: float
+    y: float
+    area_km2: float  # NaN if not stated
+    downstream_id: str | None  # "" at a stated outlet; None if the table does not say
+
+
+@dataclass(frozen=True)
+class GaugeTable:
+    path: Path
+    gauges: list[Gauge]
+    crs: CRS
+
+
+def read_gauges(settings: Gauges, terrain_crs: CRS) -> GaugeTable:
+    """Read the table, less the excluded gauges. x and y are in the terrain's CRS unless one is stated."""
+    path = settings.file
+    table = TextTable(
+        path,
+        lambda names: "id" in names and any(set(pair) <= set(names) for pair in _POSITIONS),
+        "the columns id, and x and y or lon and lat",
+    )
+    chunks = list(table.chunks())
+    if not chunks:
+        raise InputError(f"{path}: lists no gauge")
+    rows = Rows(np.concatenate([c.lines for c in chunks]), np.concatenate([c.fields for c in chunks]))
+    position = next(pair for pair in _POSITIONS if set(pair) <= set(table.columns))
+    numbers = NumberReader(table, settings.decimal, "basin.gauges")
+
+    def text(name: str) -> list[str]:
+        column = table.column(name)
+        return [""] * len(rows.lines) if column is None else rows.fields[:, column].tolist()
+
+    def number(name: str) -> np.ndarray:
+        column = table.column(name)
+        return np.full(len(rows.lines), np.nan) if column is None else numbers.read(rows, [column])[:, 0]
+
+    ids, x, y, area = text("id"), number(position[0]), number(position[1]), number("area_km2")
+    numbers.finish()
+    spelling = {gauge_id.lower(): gauge_id for gauge_id in ids}
+    below = {
+        gauge_id: spelling.get(link.lower(), "" if link.lower() in MISSING else link)
+        for gauge_id, link in zip(ids, text("downstream_id"), strict=True)
+    }
+    for key, listed in (("accept", settings.accept), ("exclude", settings.exclude)):
+        if unknown := [gauge_id for gauge_id in listed if gauge_id not in ids]:
+            raise InputError(f"{path}: has no gauge {unknown[0]}, which basin.gauges.{key} lists")
+
+    gauges, seen = [], set()
+    for row, (gauge_id, name) in enumerate(zip(ids, text("name"), strict=True)):
+        where = f"{path}, line {rows.lines[row]}"
+        if not gauge_id or gauge_id.lower() in seen:
+            raise InputError(f"{where}: gauge {gauge_id} is listed twice" if gauge_id else f"{where}: the id is empty")
+        seen.add(gauge_id.lower())
+        if gauge_id in settings.exclude:
+            continue
+        if not math.isfinite(x[row] + y[row]):
+            raise InputError(f"{where}: gauge {gauge_id} has no position")
+        if area[row] <= 0:
+            raise InputError(f"{where}: gauge {gauge_id} has an area of {area[row]:g}; leave it empty if unknown")
+        link = _next_kept(gauge_id, below, settings.exclude, where) if any(below.values()) else None
+        gauges.append(Gauge(gauge_id, name, x[row], y[row], area[row], link))
+    if not gauges:
+        raise InputError(f"{path}: basin.gauges.exclude leaves no gauge")
+
+    stated = settings.crs and settle_crs(path, None, settings.crs, "basin.gauges")
+    if position == ("x", "y"):
+        return GaugeTable(path, gauges, stated or terrain_crs)
+    return GaugeTable(path, gauges, stated if stated and stated.is_geographic else CRS.from_epsg(4326))
+
+
+def _next_kept(gauge_id: str, below: dict[str, str], excluded: tuple[str, ...], where: str) -> str:
+    chain = [gauge_id]
+    while link := below[chain[-1]]:
+        if link not in below:
+            raise InputError(f"{where}: downstream_id {link} of gauge {chain[-1]} is not in the table")
+        if link in chain:
+            raise InputError(f"{where}: downstream_id runs in a circle: {' -> '.join([*chain, link])}")
+        chain.append(link)
+    return next((link for link in chain[1:] if link not in excluded), "")

@@ -1,0 +1,91 @@
+"""Units, sentinels and what each quantity can be."""
+
+import math
+import re
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.conf.basin import DAY_S, Source
+from pipeline.errors import InputError
+
+SENTINELS = (-999999, -99999, -9999, -999, -99.9, -99, 9999, 65535, 99999, 999999)
+_FLOWS = {"m3/s": 1, "cms": 1, "cumecs": 1, "l/s": 1e-3, "ft3/s": 0.3048**3, "cfs": 0.3048**3}
+_DEPTHS: dict[str, float] = {"mm": 1, "kg/m2": 1, "millimeters": 1, "millimetres": 1, "cm": 10, "m": 1000}
+_DEPTHS |= {"in": 25.4, "inch": 25.4, "inches": 25.4}
+_PER_S = {"s": 1, "min": 60, "h": 3600, "hr": 3600, "hour": 3600, "d": DAY_S, "day": DAY_S}
+_TEMPERATURES: dict[str, tuple[float, float]] = {
+    "c": (1, 0),
+    "celsius": (1, 0),
+    "k": (1, -273.15),
+    "kelvin": (1, -273.15),
+}
+_TEMPERATURES |= {"f": (5 / 9, -160 / 9), "fahrenheit": (5 / 9, -160 / 9)}
+
+
+@dataclass(frozen=True)
+class Quantity:
+    units: str
+    possible: tuple[float, float]  # anything else is missing
+    floor: float = -math.inf  # rounding noise below it is raised to it
+
+    @property
+    def is_depth(self) -> bool:
+        return self.units == "mm"
+
+
+_TEMPERATURE = Quantity("degC", (-90, 60))
+QUANTITIES = {
+    "discharge": Quantity("m3/s", (0, 500_000)),
+    "rain": Quantity("mm", (-0.01, 2000), floor=0),
+    "pet": Quantity("mm", (-2, 50)),
+    "temperature": _TEMPERATURE,
+    "tmin": _TEMPERATURE,
+    "tmax": _TEMPERATURE,
+}
+
+
+@dataclass(frozen=True)
+class Conversion:
+    quantity: Quantity
+    scale: float
+    offset: float
+    sentinels: tuple[float, ...]
+
+    def __call__(self, raw: np.ndarray) -> np.ndarray:
+        """Values in the quantity's units, NaN where missing."""
+        values = raw.astype(np.float64) * self.scale + self.offset
+        low, high = self.quantity.possible
+        with np.errstate(over="ignore"):
+            sentinel = np.isin(raw.astype(np.float32), np.array(self.sentinels, np.float32))
+        values[sentinel | (values < low) | (values > high)] = np.nan
+        return np.maximum(values, self.quantity.floor)
+
+
+def conversion(path: Path, name: str, in_file: str | None, source: Source, interval_s: int, key: str) -> Conversion:
+    """From the file's or the stated units; both together must agree. Rates become depths over `interval_s`."""
+    quantity = QUANTITIES[name]
+    own, stated = (_factors(units, quantity, interval_s) if units else None for units in (in_file, source.units))
+    factors = stated if source.units else own
+    if factors is None:
+        examples = {"m3/s": "m3/s, l/s or ft3/s", "mm": "mm, mm/h or in", "degC": "degC or K"}[quantity.units]
+        given = source.units or in_file
+        cause = f"{given!r} are not units of {name}" if given else "its units are not stated"
+        raise InputError(f"{path}: {cause}; state {key}.units as {examples}")
+    if own and stated and not np.allclose(own, stated, rtol=1e-6, atol=0):
+        raise InputError(f"{path}: says its units are {in_file}, but {key}.units says {source.units}")
+    return Conversion(quantity, *factors, SENTINELS + source.nodata)
+
+
+def _factors(units: str, quantity: Quantity, interval_s: int) -> tuple[float, float] | None:
+    text = re.sub(r"\^|\*\*", "", units.lower().strip()).replace("³", "3").replace("²", "2")
+    text = re.sub(r"[ .]*([a-z]+)-([12])", lambda power: f"/{power[1]}{power[2].strip('1')}", text).replace(" ", "")
+    if quantity.units == "degC":
+        return _TEMPERATURES.get(re.sub(r"^(°|deg(rees?)?_?)", "", text))
+    if not quantity.is_depth:
+        return (_FLOWS[text], 0) if text in _FLOWS else None
+    depth, _, per = text.rpartition("/")
+    if depth in _DEPTHS and per in _PER_S:
+        return _DEPTHS[depth] * interval_s / _PER_S[per], 0
+    return (_DEPTHS[text], 0) if text in _DEPTHS else None

@@ -1,0 +1,1 @@
+"""The prepared files: `graph.h5` and the shards."""

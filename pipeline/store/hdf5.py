@@ -1,0 +1,53 @@
+"""Opening Thalweg's HDF5 files: atomically to write, with a version check to read."""
+
+from collections.abc import Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import h5py
+import numpy as np
+
+from pipeline.errors import InputError
+from pipeline.files import atomic
+
+FORMAT_VERSION = 1
+
+
+class NewerFormatError(InputError):
+    """A later release wrote the file. Unlike a damaged one, it must not be replaced."""
+
+
+def require_known_format(path: Path, version: int, newest: int) -> None:
+    if version > newest:
+        raise NewerFormatError(f"{path}: has format version {version}, from a later release; upgrade Thalweg")
+
+
+# No file is changed in place, so HDF5's locks, which some cluster file systems lack, are not needed.
+@contextmanager
+def create(path: Path) -> Iterator[h5py.File]:
+    with atomic(path) as partial, h5py.File(partial, "w", locking=False) as file:
+        file.attrs["format_version"] = FORMAT_VERSION
+        yield file
+
+
+@contextmanager
+def read(path: Path) -> Iterator[h5py.File]:
+    if not path.is_file():
+        raise InputError(f"{path}: no such file; run pipeline.preprocess first")
+    try:
+        with h5py.File(path, locking=False) as file:
+            require_known_format(path, file.attrs["format_version"], FORMAT_VERSION)
+            yield file
+    except (OSError, KeyError) as error:
+        raise InputError(f"{path}: is truncated or damaged; run pipeline.preprocess again") from error
+
+
+def put(group: h5py.Group, name: str, values: np.ndarray) -> None:
+    if values.dtype == object:
+        group.create_dataset(name, data=values, dtype=h5py.string_dtype())
+    else:
+        group.create_dataset(name, data=values, compression="gzip", compression_opts=1, fletcher32=True)
+
+
+def get(dataset: h5py.Dataset) -> np.ndarray:
+    return (dataset.asstr() if dataset.dtype == object else dataset)[:]

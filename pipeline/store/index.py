@@ -1,0 +1,70 @@
+"""`shards/index.h5`: the discharge, and which shards make up each forcing.
+
+It is written last, so what it lists is whole.
+"""
+
+import json
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.conf.basin import Basin, PeriodName
+from pipeline.conf.clock import period_steps, season_steps
+from pipeline.conf.load import flattened
+from pipeline.store import hdf5
+
+
+@dataclass(frozen=True)
+class Index:
+    steps: range  # what the shards span, in equal parts
+    step_s: int
+    discharge: np.ndarray  # (steps, gauges) in m3/s, NaN where not observed
+    shards: dict[str, list[str]]
+    summaries: dict[str, np.ndarray]
+    graph_fingerprint: str
+    discharge_inputs: str
+    basin_settings: list[dict[str, Any]]  # those that these files answer to
+    simulated: bool
+
+    def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
+        """Issue times whose horizon lies in the period and whose window has forcing; and how many had none."""
+        steps = season_steps(basin, period)
+        steps = steps[steps + basin.window.future < period_steps(basin, period).stop]
+        complete = np.all([self.summaries[name]["complete"] for name in forcings], 0)
+        so_far = np.concatenate([[0], np.cumsum(complete)])
+        ends = (steps + 1 - self.steps.start + [[-basin.window.past], [basin.window.future]]).clip(0, len(complete))
+        usable = so_far[ends[1]] - so_far[ends[0]] == basin.window.past + basin.window.future
+        return steps[usable], int((~usable).sum())
+
+
+_ATTRIBUTES = ("step_s", "shards", "graph_fingerprint", "discharge_inputs", "basin_settings", "simulated")
+
+
+def description(index: Index) -> str:
+    """Everything but the arrays, which follow from it."""
+    return json.dumps({name: getattr(index, name) for name in _ATTRIBUTES}, sort_keys=True)
+
+
+def write_index(path: Path, index: Index) -> None:
+    with hdf5.create(path) as file:
+        file.attrs.update(first_step=index.steps.start, description=description(index))
+        hdf5.put(file, "discharge", index.discharge)
+        hdf5.put(file, "observed", ~np.isnan(index.discharge))
+        for name, summary in index.summaries.items():
+            hdf5.put(file, f"summaries/{name}", summary)
+
+
+def read_index(path: Path) -> Index:
+    with hdf5.read(path) as file:
+        discharge, first = file["discharge"][:], int(file.attrs["first_step"])
+        summaries = {name: dataset[:] for name, dataset in file["summaries"].items()}
+        described = json.loads(file.attrs["description"])
+    return Index(range(first, first + len(discharge)), discharge=discharge, summaries=summaries, **described)
+
+
+def shaping_settings(basin: Basin) -> dict[str, Any]:
+    """The stated settings that shape the prepared files, by dotted key. Files count by name, so they may move."""
+    stated = basin.model_dump(include={"step", "terrain", "gauges", "discharge", "forcing"}, exclude_defaults=True)
+    return json.loads(json.dumps(flattened(stated, "basin."), default=lambda path: path.name))

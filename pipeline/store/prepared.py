@@ -1,0 +1,67 @@
+"""A basin's prepared files, as training and evaluation read them."""
+
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
+from pipeline.conf.clock import season_steps
+from pipeline.errors import InputError
+from pipeline.store.graph import read_graph
+from pipeline.store.index import Index, read_index, shaping_settings
+from pipeline.store.shards import read_rows
+from pipeline.terrain.graph import BasinGraph
+
+GRAPH, SHARDS, INDEX = "graph.h5", "shards", "index.h5"
+_AGAIN = "run pipeline.preprocess again"
+
+
+@dataclass(frozen=True)
+class Prepared:
+    folder: Path
+    graph: BasinGraph
+    index: Index
+
+    def read_forcing(self, name: str, steps: np.ndarray) -> np.ndarray:
+        """Values (steps, nodes) for ascending steps. Opens only the shards that hold them."""
+        files, rows = self.index.shards[name], steps - self.index.steps.start
+        shard, row = np.divmod(rows, len(self.index.steps) // len(files))
+        values = np.empty((len(steps), len(self.graph.downstream)), np.float32)
+        for number in np.unique(shard):
+            own = shard == number
+            crc = self.index.summaries[name]["crc"][rows[own]]
+            values[own] = read_rows(self.folder / SHARDS / files[number], row[own], crc)
+        return values
+
+    def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
+        """As `Index.issue_steps`, but a period without any is an error."""
+        steps, left_out = self.index.issue_steps(basin, period, forcings)
+        if not len(steps):
+            needs = f"{basin.window.past} past and {basin.window.future} future steps"
+            cause = "gaps in the forcing leave" if left_out else "its length and basin.months leave"
+            raise InputError(f"basin.periods.{period}: {cause} no window of {needs}")
+        return steps, left_out
+
+    def require_matching(self, basin: Basin) -> None:
+        """Refuse settings that these files were not made for."""
+        wanted, made = shaping_settings(basin), self.index.basin_settings
+        if wanted not in made or basin.step_s != self.index.step_s:
+            key = next(key for key in sorted(wanted | made[0]) if wanted.get(key) != made[0].get(key))
+            was, now = (settings.get(key, "its default") for settings in (made[0], wanted))
+            raise InputError(f"{self.folder}: was prepared with {key} as {was}, not {now}; {_AGAIN}")
+        for period in PERIOD_NAMES:
+            steps = season_steps(basin, period)
+            if len(steps) and (steps[0] < self.index.steps.start or steps[-1] >= self.index.steps.stop):
+                raise InputError(f"{self.folder}: its shards do not span basin.periods.{period}; {_AGAIN}")
+
+
+def open_prepared(folder: Path) -> Prepared:
+    graph, index = read_graph(folder / GRAPH), read_index(folder / SHARDS / INDEX)
+    if graph.fingerprint != index.graph_fingerprint:
+        raise InputError(f"{folder / GRAPH}: is not the graph that the shards were made for; {_AGAIN}")
+    for path in (folder / SHARDS / name for names in index.shards.values() for name in names):
+        if not path.is_file():
+            raise InputError(f"{path}: no such file; {_AGAIN}")
+    return Prepared(folder, graph, index)

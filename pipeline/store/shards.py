@@ -1,0 +1,52 @@
+"""One forcing over one stretch of time, in physical units."""
+
+import zlib
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import InputError
+from pipeline.store import hdf5
+
+SHARD_VALUES = 2**21
+# What a rank needs to know about steps that it does not read.
+SUMMARY = np.dtype([("low", "<f4"), ("high", "<f4"), ("crc", "<u4"), ("complete", "?"), ("filled", "?")])
+
+
+def shard_steps(nodes: int) -> int:
+    return int(np.clip(2 ** np.floor(np.log2(SHARD_VALUES / nodes)), 64, 2048))
+
+
+def checksums(values: np.ndarray) -> np.ndarray:
+    return np.array([zlib.crc32(row) for row in np.ascontiguousarray(values, "<f4")], np.uint32)
+
+
+def write_shard(
+    path: Path, steps: range, step_s: int, units: str, values: np.ndarray, filled: np.ndarray, record: range
+) -> None:
+    summary = np.zeros(len(steps), SUMMARY)
+    summary["low"], summary["high"] = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+    summary["crc"], summary["complete"] = checksums(values), ~np.isnan(values).any(1)
+    summary["filled"] = filled.any(1)
+    with hdf5.create(path) as file:
+        file.attrs.update(first_step=steps.start, step_s=step_s, units=units, record=(record.start, record.stop))
+        chunks = (min(64, len(steps)), values.shape[1])
+        for name, array in (("values", values), ("filled", filled)):
+            file.create_dataset(
+                name, data=array, chunks=chunks, compression="gzip", compression_opts=1, fletcher32=True
+            )
+        hdf5.put(file, "summary", summary)
+
+
+def read_summary(path: Path) -> tuple[np.ndarray, range]:
+    """The shard's summary, and the steps that its source spans."""
+    with hdf5.read(path) as file:
+        return file["summary"][:], range(*file.attrs["record"])
+
+
+def read_rows(path: Path, rows: np.ndarray, crc: np.ndarray) -> np.ndarray:
+    with hdf5.read(path) as file:
+        values = file["values"][rows[0] : rows[-1] + 1][rows - rows[0]]
+    if not np.array_equal(checksums(values), crc):
+        raise InputError(f"{path}: does not match the index; delete it and run pipeline.preprocess again")
+    return values

@@ -1,0 +1,65 @@
+"""The four terrain steps in order."""
+
+import numpy as np
+
+from pipeline.conf.basin import Gauges, Terrain
+from pipeline.errors import InputError
+from pipeline.sources.gauges import GaugeTable, read_gauges
+from pipeline.sources.raster import Raster, read_raster
+from pipeline.terrain import routing, snapping, upscaling
+from pipeline.terrain.check import check
+from pipeline.terrain.graph import BasinGraph, Footprint, GaugeSites, first_gauge_below
+
+CLOSE_AREA_MISS = 0.03
+
+
+def build_graph(terrain: Terrain, gauges: Gauges) -> tuple[BasinGraph, Footprint]:
+    raster = read_raster(terrain.file, terrain.crs, "basin.terrain")
+    table = read_gauges(gauges, raster.lattice.crs)
+    raster_km = float(np.sqrt(np.prod(raster.lattice.central_spacing_km())))
+    if terrain.cell_km < 0.7 * raster_km:
+        raise InputError(
+            f"{raster.path}: its cells are {raster_km:.2g} km, coarser than basin.terrain.cell_km={terrain.cell_km:g}"
+        )
+    drainage, cells, moved_km = _route_and_snap(raster, terrain, table, gauges.snap_km, raster_km**2)
+    nodes = upscaling.upscale(drainage, cells, min(round(terrain.cell_km / raster_km), max(raster.values.shape)))
+
+    gauge_node = nodes.of_cell.flat[cells].astype(np.int64)
+    below = nodes.downstream[gauge_node]
+    lon, lat = upscaling.lon_lat(drainage, cells)
+    sites = GaugeSites(
+        id=np.array([gauge.id for gauge in table.gauges], object),
+        name=np.array([gauge.name for gauge in table.gauges], object),
+        node=gauge_node,
+        downstream=np.where(below < 0, -1, first_gauge_below(nodes.downstream, gauge_node)[below]),
+        area_km2=drainage.upstream_km2.flat[cells],
+        stated_area_km2=np.array([gauge.area_km2 for gauge in table.gauges]),
+        moved_km=moved_km,
+        lon=lon,
+        lat=lat,
+    )
+    check(table, sites, gauges.accept)
+    attributes = upscaling.describe(drainage, nodes)
+    own = [attributes.pop(name) for name in ("area_km2", "lon", "lat")]
+    return BasinGraph(nodes.downstream, own[0], own[1], own[2], attributes, sites), upscaling.footprint(drainage, nodes)
+
+
+def _route_and_snap(
+    raster: Raster, terrain: Terrain, table: GaugeTable, snap_km: float | None, cell_km2: float
+) -> tuple[routing.Drainage, np.ndarray, np.ndarray]:
+    """Take the likeliest drainage, unless the stated areas speak clearly for the other."""
+    around = snapping.surroundings(table, raster, snap_km)
+    outlets = [
+        (near.rows, near.cols) for near, gauge in zip(around, table.gauges, strict=True) if not gauge.downstream_id
+    ]
+    stated = np.array([gauge.area_km2 for gauge in table.gauges])
+    best, least_miss = None, np.inf
+    for drainage in [routing.from_d8(raster)] if terrain.d8 else routing.from_dem(raster, terrain.edge, outlets):
+        cells, moved_km = snapping.snap(table, around, drainage.upstream_km2, cell_km2)
+        misses = np.nan_to_num(np.abs(np.log(drainage.upstream_km2.flat[cells] / stated)))
+        if misses.sum() < least_miss - CLOSE_AREA_MISS:
+            best, least_miss = (drainage, cells, moved_km), misses.sum()
+        if misses.max() <= CLOSE_AREA_MISS:
+            break
+    assert best is not None
+    return best

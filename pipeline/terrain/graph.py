@@ -1,0 +1,74 @@
+"""The basin graph. Imports no GIS library, since training reads it too."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+
+@dataclass(frozen=True)
+class GaugeSites:
+    """One entry per gauge, in the order of the gauge table."""
+
+    id: np.ndarray
+    name: np.ndarray
+    node: np.ndarray
+    downstream: np.ndarray  # the next gauge's index, or -1: the catchment edges
+    area_km2: np.ndarray
+    stated_area_km2: np.ndarray
+    moved_km: np.ndarray
+    lon: np.ndarray
+    lat: np.ndarray
+
+
+@dataclass(frozen=True)
+class Footprint:
+    """The node that each cell of the terrain raster belongs to, or -1."""
+
+    node: np.ndarray
+    transform: tuple[float, ...]
+    crs_wkt: str
+
+
+@dataclass(frozen=True)
+class BasinGraph:
+    """A forest of nodes, each numbered before the node it drains to."""
+
+    downstream: np.ndarray  # -1 at an outlet: the flow edges
+    area_km2: np.ndarray  # the node's own area
+    lon: np.ndarray
+    lat: np.ndarray
+    attributes: dict[str, np.ndarray]
+    gauges: GaugeSites
+
+    @property
+    def fingerprint(self) -> str:
+        digest = hashlib.sha256("\0".join(self.gauges.id).encode())
+        for indices in (self.downstream, self.gauges.node):
+            digest.update(indices.astype("<i8").tobytes())
+        # Rounded, so that another machine's last digits give the same graph.
+        for values in (self.area_km2, self.lon, self.lat):
+            digest.update(np.rint(values * 1000).astype("<i8").tobytes())
+        return digest.hexdigest()[:16]
+
+    def nearest_gauge(self) -> np.ndarray:
+        return first_gauge_below(self.downstream, self.gauges.node)
+
+    def catchment_weights(self) -> np.ndarray:
+        """(gauges, nodes): each node's share of the area that drains to each gauge."""
+        weights = np.zeros((len(self.gauges.node), len(self.downstream)))
+        weights[self.nearest_gauge(), np.arange(len(self.downstream))] = self.area_km2
+        for gauge in np.argsort(self.gauges.node):
+            if (below := self.gauges.downstream[gauge]) >= 0:
+                weights[below] += weights[gauge]
+        return weights / weights.sum(1, keepdims=True)
+
+
+def first_gauge_below(downstream: np.ndarray, gauge_node: np.ndarray) -> np.ndarray:
+    """For each node, the gauge on it or else the first one downstream."""
+    gauge = np.full(len(downstream), -1)
+    gauge[gauge_node] = np.arange(len(gauge_node))
+    for node in reversed(range(len(downstream))):
+        if gauge[node] < 0:
+            gauge[node] = gauge[downstream[node]]
+    return gauge

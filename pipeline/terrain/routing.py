@@ -1,0 +1,146 @@
+"""Step 1: flow directions at the raster's own resolution."""
+
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import numpy as np
+import pyflwdir
+from affine import Affine
+from pysheds.grid import Grid
+from pysheds.view import Raster as ShedRaster
+from pysheds.view import ViewFinder
+from scipy import ndimage
+
+from pipeline.errors import InputError
+from pipeline.sources.raster import Lattice, Raster
+
+D8_CODES = (1, 2, 4, 8, 16, 32, 64, 128)
+D8_PITS = (0, 255)
+D8_NODATA = 247
+EIGHT_NEIGHBOURS = np.ones((3, 3), bool)
+LOWEST_LAND_M, HIGHEST_LAND_M = -450, 30_000  # beyond these lie undeclared nodata values
+COAST_M = 2
+# Walling in a DEM that was clipped along its divide floods next to nothing.
+MOST_FLOODED_SHARE = 0.02
+
+Neighbourhood = tuple[np.ndarray, np.ndarray]  # rows and columns
+
+
+@dataclass(frozen=True)
+class Drainage:
+    flow: pyflwdir.FlwdirRaster
+    upstream_km2: np.ndarray  # 0 off the land
+    cell_km2: np.ndarray
+    lattice: Lattice
+    elevation_m: np.ndarray | None
+
+
+def from_d8(raster: Raster) -> Drainage:
+    codes = np.nan_to_num(raster.values, nan=D8_NODATA)
+    known = np.isin(codes, D8_CODES + D8_PITS + (D8_NODATA,))
+    if not known.all():
+        raise InputError(
+            f"{raster.path}: holds the value {codes[~known][0]:g}, which is no ESRI D8 code "
+            "(1 is east, then 2, 4, ... 128 clockwise; 0 is an outlet)"
+        )
+    try:
+        drainage = _drainage(codes.astype(np.uint8), raster.lattice, None)
+    except ValueError as error:
+        raise InputError(f"{raster.path}: is no drainage network ({error})") from error
+    if not drainage.flow.isvalid:
+        raise InputError(f"{raster.path}: its flow directions run in a circle")
+    return drainage
+
+
+def from_dem(raster: Raster, edge: str, outlet_gauges: list[Neighbourhood]) -> Iterator[Drainage]:
+    """The ways in which the DEM may drain, the likeliest first.
+
+    Nodata around the land is either the cut along a divide, which water must not cross, or the sea or an
+    arbitrary border, which it must.
+    """
+    elevation = _without_voids(raster)
+    land = np.pad(~np.isnan(elevation), 2)
+    rim = land & ~ndimage.binary_erosion(land, EIGHT_NEIGHBOURS)
+    padded = np.pad(elevation, 2, constant_values=np.nan)
+    low, high = np.nanmin(elevation) - 1000, np.nanmax(elevation) + 1000
+    surfaces = []
+    if edge != "outlet":
+        surfaces.append(_fill(np.where(land, padded, low)))
+    if edge == "outlet" or (edge == "auto" and np.isnan(elevation).any()):
+        wall = _wall(land, _exits(padded, rim, outlet_gauges))
+        surfaces.append(_fill(np.where(land, padded, np.where(wall, high, low))))
+    if len(surfaces) == 2 and np.mean(surfaces[1][land] > surfaces[0][land]) <= MOST_FLOODED_SHARE:
+        surfaces.reverse()
+    del padded
+    while surfaces:
+        yield _drainage(_directions(surfaces.pop(0), land, rim, raster), raster.lattice, elevation)
+
+
+def _without_voids(raster: Raster) -> np.ndarray:
+    elevation = np.where((raster.values < LOWEST_LAND_M) | (raster.values > HIGHEST_LAND_M), np.nan, raster.values)
+    missing = np.isnan(elevation)
+    if missing.all() or np.nanmin(elevation) == np.nanmax(elevation):
+        raise InputError(f"{raster.path}: has no relief to route water on")
+    voids = ndimage.binary_fill_holes(~missing) & missing
+    if voids.any():
+        rows, cols = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
+        elevation[voids] = elevation[rows[voids], cols[voids]]
+    return elevation
+
+
+def _exits(elevation: np.ndarray, rim: np.ndarray, outlet_gauges: list[Neighbourhood]) -> np.ndarray:
+    """The coast, each piece of land's lowest rim cell, and the rim just below a gauge."""
+    exits = rim & (np.abs(elevation) <= COAST_M)
+    pieces, count = ndimage.label(~np.isnan(elevation), EIGHT_NEIGHBOURS)
+    lowest = ndimage.minimum_position(elevation[rim], pieces[rim], np.arange(1, count + 1))
+    exits.flat[np.flatnonzero(rim)[np.ravel(lowest)]] = True
+    for rows, cols in outlet_gauges:
+        heights, on_rim = elevation[rows + 2, cols + 2], rim[rows + 2, cols + 2]
+        if on_rim.any() and heights[on_rim].min() <= np.nanquantile(heights, 0.05):
+            cell = np.where(on_rim, heights, np.inf).argmin()
+            exits[rows[cell] + 2, cols[cell] + 2] = True
+    return exits
+
+
+def _wall(land: np.ndarray, exits: np.ndarray) -> np.ndarray:
+    """The ring of cells around the land, with a way out from each exit to the raster's border."""
+    wall = ndimage.binary_dilation(land, EIGHT_NEIGHBOURS) & ~land
+    gates = exits
+    while gates.any():
+        gates = ndimage.binary_dilation(gates, EIGHT_NEIGHBOURS) & ~land
+        wall &= ~gates
+        waters, _ = ndimage.label(~land & ~wall, EIGHT_NEIGHBOURS)
+        gates &= waters != waters[0, 0]  # an exit in a narrow inlet needs a longer cut
+    return wall
+
+
+def _as_shed(surface: np.ndarray, spacing: tuple[float, float] = (1, 1)) -> tuple[Grid, ShedRaster]:
+    view = ViewFinder(Affine.scale(spacing[1], -spacing[0]), surface.shape, nodata=np.float64(np.nan))
+    return Grid(view), ShedRaster(surface, view)
+
+
+def _fill(surface: np.ndarray) -> np.ndarray:
+    grid, dem = _as_shed(surface)
+    return np.asarray(grid.fill_depressions(dem))
+
+
+def _directions(surface: np.ndarray, land: np.ndarray, rim: np.ndarray, raster: Raster) -> np.ndarray:
+    # Tilting a flat can dam a neighbour that is barely higher, so check and repeat.
+    for _ in range(4):
+        grid, dem = _as_shed(surface)
+        surface = np.asarray(grid.resolve_flats(dem, eps=1e-9, max_iter=20_000))
+        # Slopes are compared on the ground, where a geographic cell is not square.
+        grid, dem = _as_shed(np.where(land, surface, np.nan), raster.lattice.central_spacing_km())
+        codes = np.asarray(grid.flowdir(dem))
+        if not (stuck := land & ~rim & (codes <= 0)).any():
+            return np.where(land, codes.clip(0), D8_NODATA).astype(np.uint8)[2:-2, 2:-2].copy()
+        surface = _fill(surface)
+    raise InputError(
+        f"{raster.path}: {stuck.sum()} cells do not drain after filling; give flow directions as terrain.d8"
+    )
+
+
+def _drainage(codes: np.ndarray, lattice: Lattice, elevation_m: np.ndarray | None) -> Drainage:
+    flow = pyflwdir.from_array(codes, "d8")
+    cell_km2 = np.where(codes == D8_NODATA, 0, lattice.cell_area_km2())
+    return Drainage(flow, flow.accuflux(cell_km2), cell_km2, lattice, elevation_m)

@@ -1,0 +1,78 @@
+"""Step 2: moving each gauge onto its river."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.errors import InputError
+from pipeline.sources.gauges import GaugeTable
+from pipeline.sources.raster import Raster
+
+AREA_TOLERANCE = 0.25
+# Moving the whole snap distance must buy a 10% better area.
+DISTANCE_COST = 0.1
+STREAM_KM2, STREAM_CELLS = 0.5, 5
+POSITION_ERROR_KM = 0.15
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The raster cells within snapping distance of one gauge."""
+
+    rows: np.ndarray
+    cols: np.ndarray
+    distance_km: np.ndarray
+    radius_km: float
+
+
+def surroundings(table: GaugeTable, raster: Raster, snap_km: float | None) -> list[Surroundings]:
+    lattice = raster.lattice
+    height, width = lattice.central_spacing_km()
+    radius = snap_km or max(1, 2.5 * max(height, width))
+    x, y = np.array([(gauge.x, gauge.y) for gauge in table.gauges]).T
+    rows, cols = lattice.locate(x, y, table.crs)
+    found = []
+    for gauge, row, col in zip(table.gauges, rows, cols, strict=True):
+        where = f"{table.path}: gauge {gauge.id} at ({gauge.x:.10g}, {gauge.y:.10g}) in {table.crs.name}"
+        # An outlet gauge may stand just past the edge of a tightly clipped raster.
+        if not (-1 <= row <= lattice.shape[0] + 1 and -1 <= col <= lattice.shape[1] + 1):
+            raise InputError(f"{where} lies off the raster {raster.path}; check its position and basin.gauges.crs")
+        near_rows, near_cols = np.mgrid[
+            max(0, int(row - radius / height)) : min(lattice.shape[0], int(row + radius / height) + 1),
+            max(0, int(col - radius / width)) : min(lattice.shape[1], int(col + radius / width) + 1),
+        ]
+        distance = np.hypot((near_rows + 0.5 - row) * height, (near_cols + 0.5 - col) * width)
+        near = (distance <= max(radius, distance.min(initial=np.inf))) & ~np.isnan(raster.values[near_rows, near_cols])
+        if not near.any():
+            raise InputError(f"{where} lies off the data of {raster.path}: there is none within {radius:.1f} km")
+        found.append(Surroundings(near_rows[near], near_cols[near], distance[near], radius))
+    return found
+
+
+def snap(
+    table: GaugeTable, around: list[Surroundings], upstream_km2: np.ndarray, cell_km2: float
+) -> tuple[np.ndarray, np.ndarray]:
+    """Each gauge's own raster cell, as a flat index, and how far it moved."""
+    cells, moved_km = np.full(len(around), -1), np.zeros(len(around))
+    for index in np.argsort([-gauge.area_km2 for gauge in table.gauges], kind="stable"):
+        near, gauge = around[index], table.gauges[index]
+        flat = np.ravel_multi_index((near.rows, near.cols), upstream_km2.shape)
+        free = ~np.isin(flat, cells) & (upstream_km2.flat[flat] > 0)
+        if not free.any():
+            raise InputError(f"{table.path}: gauge {gauge.id} has no land cell to itself; raise basin.gauges.snap_km")
+        area, distance = upstream_km2.flat[flat[free]], near.distance_km[free]
+        fits = np.abs(area / gauge.area_km2 - 1) <= AREA_TOLERANCE
+        if fits.any():
+            cost = np.abs(np.log(area / gauge.area_km2)) + DISTANCE_COST * distance / near.radius_km
+            best = int(np.where(fits, cost, np.inf).argmin())
+        else:
+            best = _nearest_stream(area, distance, cell_km2)
+        cells[index], moved_km[index] = flat[free][best], distance[best]
+    return cells, moved_km
+
+
+def _nearest_stream(area_km2: np.ndarray, distance_km: np.ndarray, cell_km2: float) -> int:
+    """Of streams that are about equally near, the gauge is on the river and not on the creek."""
+    stream = area_km2 >= min(max(STREAM_KM2, STREAM_CELLS * cell_km2), area_km2.max())
+    reach = stream & (distance_km <= distance_km[stream].min() + max(POSITION_ERROR_KM, cell_km2**0.5 / 2))
+    return int(np.where(reach & (area_km2 >= area_km2[reach].max() / 2), distance_km, np.inf).argmin())

@@ -1,0 +1,104 @@
+"""Step 3: from raster cells to nodes.
+
+pyflwdir picks one outlet cell on the main stream of each coarse cell, and every gauge adds its own. A node is
+the land that drains to its outlet before any other, so areas and nesting are exactly those of the raster.
+"""
+
+from dataclasses import dataclass
+
+import numpy as np
+from affine import Affine
+
+from pipeline.sources.raster import GEOD
+from pipeline.terrain.graph import Footprint
+from pipeline.terrain.routing import Drainage
+
+
+@dataclass(frozen=True)
+class Nodes:
+    outlet_cell: np.ndarray  # flat raster index
+    downstream: np.ndarray
+    of_cell: np.ndarray  # raster of node indices, or -1
+
+
+def upscale(drainage: Drainage, gauge_cells: np.ndarray, factor: int) -> Nodes:
+    flow, upstream = drainage.flow, drainage.upstream_km2
+    gauged = flow.basins(idxs=gauge_cells).ravel() > 0
+    if factor == 1:
+        outlets = np.flatnonzero(gauged)
+    else:
+        coarse = flow.ucat_outlets(factor, uparea=upstream)
+        # A gauge takes the place of its coarse cell's outlet, if both are on one river.
+        rows, cols = np.unravel_index(gauge_cells, flow.shape)
+        rivals = coarse[rows // factor, cols // factor]
+        same_river = [
+            rival in range(flow.size) and _on_one_river(drainage, cell, rival, 4 * factor)
+            for cell, rival in zip(gauge_cells.tolist(), rivals.tolist(), strict=True)
+        ]
+        outlets = np.setdiff1d(coarse[(coarse >= 0) & (coarse < flow.size)], rivals[same_river]).astype(np.int64)
+        outlets = np.union1d(outlets[gauged[outlets]], gauge_cells)
+    outlets = outlets[np.argsort(flow.rank.flat[outlets], kind="stable")[::-1]]  # farthest from the sea first
+    of_cell = flow.basins(idxs=outlets).astype(np.int32) - 1
+    below = flow.idxs_ds[outlets]
+    return Nodes(outlets, np.where(below == outlets, -1, of_cell.flat[below]).astype(np.int64), of_cell)
+
+
+def _on_one_river(drainage: Drainage, one: int, other: int, most_cells: int) -> bool:
+    upper, lower = sorted((one, other), key=lambda cell: drainage.upstream_km2.flat[cell])
+    if drainage.upstream_km2.flat[upper] < drainage.upstream_km2.flat[lower] / 2:
+        return False
+    for _ in range(most_cells):
+        if upper == lower:
+            return True
+        upper = drainage.flow.idxs_ds[upper]
+    return False
+
+
+def describe(drainage: Drainage, nodes: Nodes) -> dict[str, np.ndarray]:
+    """Each node's area, centre and static attributes."""
+    inside = nodes.of_cell >= 0
+    node, weight = nodes.of_cell[inside], drainage.cell_km2[inside]
+    area = np.bincount(node, weight)
+
+    def mean(values: np.ndarray) -> np.ndarray:
+        return np.bincount(node, weight * values) / area
+
+    rows, cols = np.nonzero(inside)
+    lon, lat = drainage.lattice.position(mean(rows + 0.5), mean(cols + 0.5))
+    reach = _reach_km(drainage, nodes)
+    to_outlet = reach.copy()
+    for index in reversed(np.flatnonzero(nodes.downstream >= 0)):
+        to_outlet[index] += to_outlet[nodes.downstream[index]]
+    described = {"area_km2": area, "lon": lon, "lat": lat, "reach_km": reach, "to_outlet_km": to_outlet}
+    described["upstream_area_km2"] = drainage.upstream_km2.flat[nodes.outlet_cell]
+    if drainage.elevation_m is not None:
+        rise = np.gradient(drainage.elevation_m, *(1e3 * km for km in drainage.lattice.central_spacing_km()))
+        slope = np.hypot(rise[0][inside], rise[1][inside])
+        known = np.maximum(mean(~np.isnan(slope)), 1e-9)  # cells on the rim have no slope
+        described |= {"elevation_m": mean(drainage.elevation_m[inside]), "slope": mean(np.nan_to_num(slope)) / known}
+    return described
+
+
+def _reach_km(drainage: Drainage, nodes: Nodes) -> np.ndarray:
+    """The length of river from each node's outlet to the next node's."""
+    length, cell = np.zeros(len(nodes.downstream)), nodes.outlet_cell.copy()
+    moving = np.flatnonzero(nodes.downstream >= 0)
+    while len(moving):
+        below = drainage.flow.idxs_ds[cell[moving]]
+        length[moving] += GEOD.inv(*lon_lat(drainage, cell[moving]), *lon_lat(drainage, below))[2] / 1e3
+        cell[moving] = below
+        moving = moving[below != nodes.outlet_cell[nodes.downstream[moving]]]
+    return length
+
+
+def lon_lat(drainage: Drainage, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+    rows, cols = np.unravel_index(cells, drainage.lattice.shape)
+    return drainage.lattice.position(rows + 0.5, cols + 0.5)
+
+
+def footprint(drainage: Drainage, nodes: Nodes) -> Footprint:
+    rows, cols = (np.flatnonzero((nodes.of_cell >= 0).any(axis)) for axis in (1, 0))
+    t = drainage.lattice.transform
+    transform = Affine(t.a, 0, t.c + t.a * cols[0], 0, t.e, t.f + t.e * rows[0])
+    cropped = nodes.of_cell[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1].copy()
+    return Footprint(cropped, tuple(transform)[:6], drainage.lattice.crs.to_wkt())

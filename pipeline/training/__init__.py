@@ -1,0 +1,1 @@
+"""Sampling, scaling, the training loop and checkpoints."""

@@ -1,0 +1,75 @@
+"""Timing the training step on random data, on a random river network of a paper basin's size."""
+
+import heapq
+import math
+import statistics
+
+import numpy as np
+import torch
+
+from hpc.gradients import clock
+from hpc.group import Group
+from models.interface import Inputs, Network
+from pipeline.conf.basin import Window
+from pipeline.conf.settings import BenchSettings, Train
+from pipeline.terrain.graph import first_gauge_below
+from pipeline.training.engine import Engine, build_model, fitting_batch
+from pipeline.training.windows import Batch
+
+SIZES = {"tiny": (100, 3), "crb": (1288, 18), "dsmrb": (2226, 33)}  # nodes, gauges
+WARM_UP_STEPS = 2
+RIVER_NODES = 15
+
+
+def random_basin(nodes: int, gauges: int, seed: int = 0) -> Network:
+    """Grow a D8 tree from its outlet, node 0, in a strip; put gauges at the outlet and on random rivers."""
+    rng, half_width = np.random.default_rng(seed), round(math.sqrt(nodes / 12))
+    taken: set[tuple[int, int]] = set()
+    below: list[int] = []
+    frontier = [(0.0, (0, 0), -1)]
+    while len(below) < nodes:
+        cost, (row, col), parent = heapq.heappop(frontier)
+        if (row, col) in taken:
+            continue
+        taken.add((row, col))
+        below.append(parent)
+        for cell in ((row + down, col + across) for down in (-1, 0, 1) for across in (-1, 0, 1)):
+            if cell not in taken and cell[0] >= 0 and abs(cell[1]) <= half_width:
+                heapq.heappush(frontier, (cost + rng.exponential(), cell, len(below) - 1))
+    downstream, drained = np.array(below), np.ones(nodes)
+    for node in range(nodes - 1, 0, -1):
+        drained[downstream[node]] += drained[node]
+    sites = np.array([0, *np.sort(rng.choice(np.flatnonzero(drained >= RIVER_NODES)[1:], gauges - 1, replace=False))])
+    # Numbered backwards, every node comes before the one it drains to.
+    first_gauge = first_gauge_below(nodes - 1 - downstream[::-1], nodes - 1 - sites)[::-1]
+    links = np.where(sites == 0, -1, first_gauge[downstream[sites]])
+    return Network(*map(torch.as_tensor, (downstream, sites, links)))
+
+
+def time_step(settings: BenchSettings, device: torch.device) -> dict[str, object]:
+    """Forward, loss, backward and AdamW, exactly as training takes them."""
+    torch.manual_seed(0)
+    (nodes, gauges), window, batch, train = SIZES[settings.size], Window(), settings.batch, Train()
+    model = build_model(settings.model, random_basin(nodes, gauges), 1, window)
+    micro_batch = settings.micro_batch or fitting_batch(settings.model, nodes, window, device)
+    engine = Engine(model, train, micro_batch, Group(0, 1, device))
+    with device:
+        past, ahead = torch.rand(batch, window.past, gauges), torch.rand(batch, window.future, gauges)
+        inputs = Inputs(torch.rand(batch, window.past, nodes, 1), past, torch.ones_like(past), ahead)
+        target = torch.rand(batch, gauges, window.future)
+    ms = []
+    for _ in range(WARM_UP_STEPS + settings.runs):
+        started = clock(device)
+        engine.backward(Batch(inputs, target, torch.ones_like(target)), target.numel())
+        engine.update(train.lr)
+        ms.append(1e3 * (clock(device) - started))
+    median = statistics.median(ms[WARM_UP_STEPS:])
+    return {
+        "size": settings.size,
+        "model": settings.model.name,
+        "batch": batch,
+        "micro_batch": min(batch, micro_batch),
+        "device": device.type,
+        "ms_per_step": round(median, 2),
+        "windows_per_s": round(1e3 * batch / median, 3),
+    }

@@ -1,0 +1,50 @@
+"""Checkpoints: tensors and plain values only, so they load with `weights_only=True`."""
+
+import pickle
+import zipfile
+import zlib
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import torch
+
+from pipeline.errors import reading
+from pipeline.files import atomic
+from pipeline.store.hdf5 import require_known_format
+
+FORMAT_VERSION = 1
+
+
+@dataclass(frozen=True)
+class Checkpoint:
+    config: dict[str, Any]
+    graph_fingerprint: str
+    data_fingerprint: str
+    simulated: bool
+    scalers: dict[str, Any]
+    imputation: torch.Tensor | None
+    model: dict[str, torch.Tensor]
+    optimiser: dict[str, Any]
+    # The learning rate, the sampler's order and dropout's random state all follow from the seed and this.
+    progress: dict[str, Any]
+
+
+def save_checkpoint(path: Path, checkpoint: Checkpoint, keep_old_as: Path | None = None) -> None:
+    with atomic(path) as partial:
+        with partial.open("wb") as file:
+            torch.save({"format_version": FORMAT_VERSION} | vars(checkpoint), file)
+        if keep_old_as and path.exists():
+            with atomic(keep_old_as) as copy:
+                copy.write_bytes(path.read_bytes())
+
+
+def load_checkpoint(path: Path) -> Checkpoint:
+    failures = (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, RuntimeError, KeyError, TypeError, ValueError)
+    with reading(path, "a Thalweg checkpoint", *failures):
+        with zipfile.ZipFile(path) as archive:
+            if damaged := archive.testzip():  # torch.load does not check
+                raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
+        stored = torch.load(path, map_location="cpu", weights_only=True)
+        require_known_format(path, stored.pop("format_version"), FORMAT_VERSION)
+        return Checkpoint(**stored)

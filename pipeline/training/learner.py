@@ -1,0 +1,99 @@
+"""One rank's share of a plan: its data, its model, and the steps that it takes with the other ranks."""
+
+import math
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+
+from hpc.errors import ClusterError
+from hpc.group import Group
+from hpc.ranks import share
+from hpc.signals import StopRequest
+from pipeline.training.engine import Engine, build_model, fitting_batch, network_of, squared_error
+from pipeline.training.plan import Plan
+from pipeline.training.windows import Batch, Windows
+
+WARM_UP_SHARE = 0.03
+
+
+@dataclass(frozen=True)
+class EpochOrder:
+    issue_steps: np.ndarray  # (steps, the rank's lanes)
+    real: np.ndarray  # the same shape
+    targets: np.ndarray  # (steps,) over all ranks
+    windows: int  # over all ranks and steps
+
+
+class Learner:
+    def __init__(self, plan: Plan, group: Group) -> None:
+        self.plan, self.group = plan, group
+        settings, graph, window = plan.settings, plan.prepared.graph, plan.settings.basin.window
+        own = share(len(plan.val_steps), group.rank, group.size)
+        self._val_steps = plan.val_steps[own.start : own.stop]
+        self._train, self._val = (
+            Windows(plan.prepared, plan.scaler, discharge, steps, window, settings.model.future_rain, group.device)
+            for discharge, steps in (
+                (plan.train_discharge, plan.sampler.chunk(group.rank, group.size)),
+                (plan.val_discharge, self._val_steps),
+            )
+        )
+        torch.manual_seed(settings.seed)
+        model = build_model(settings.model, network_of(graph), len(plan.scaler.forcing), window)
+        fitting = fitting_batch(settings.model, len(graph.downstream), window, group.device)
+        self.engine = Engine(model, settings.train, settings.train.micro_batch or fitting, group)
+
+    def order(self, epoch: int) -> EpochOrder:
+        sampler = self.plan.sampler
+        issue_steps, real = sampler.epoch(epoch)
+        targets = (self.plan.target_counts(issue_steps) * real).sum(1)
+        return EpochOrder(*sampler.epoch(epoch, self.group.rank, self.group.size), targets, int(real.sum()))
+
+    def batch(self, order: EpochOrder, step: int) -> Batch:
+        return self._train.cut(order.issue_steps[step], order.real[step])
+
+    def learning_rate(self, done_steps: int) -> float:
+        train = self.plan.settings.train
+        if train.schedule == "constant":
+            return train.lr
+        total = train.epochs * self.plan.sampler.steps_per_epoch
+        return (
+            train.lr
+            * min(1, (done_steps + 1) / (WARM_UP_SHARE * total))
+            * (1 + math.cos(math.pi * done_steps / total))
+            / 2
+        )
+
+    def step(self, batch: Batch, targets: int, done_steps: int, votes: list[bool]) -> tuple[float, list[bool]]:
+        """One optimiser step. Returns all ranks' squared error, and which `votes` any rank cast."""
+        group = self.group
+        # Seeding each step leaves no random state to store, and lets a run resume on another rank count.
+        torch.manual_seed(
+            int(np.random.SeedSequence([self.plan.settings.seed, done_steps, group.rank]).generate_state(1)[0])
+        )
+        error, norm = self.engine.backward(batch, targets)
+        own = [error.item() if rank == group.rank else 0.0 for rank in range(group.size)]
+        summed = group.sum([*own, *votes])
+        errors, cast = summed[: group.size], summed[group.size :]
+        if not math.isfinite(sum(errors) + norm.item()):
+            ranks = ", ".join(str(rank) for rank, value in enumerate(errors) if not math.isfinite(value))
+            what = f"loss on rank {ranks}" if ranks else "gradient"
+            raise ClusterError(
+                f"non-finite {what} at step {done_steps + 1}; checkpoints are intact; try a lower train.lr"
+            )
+        self.engine.update(self.learning_rate(done_steps))
+        return sum(errors), [count > 0 for count in cast]
+
+    @torch.no_grad()
+    def validate(self, stop: StopRequest) -> float | None:
+        """The mean squared error, or None if a rank was told to stop."""
+        model, error, targets = self.engine.model.eval(), 0.0, 0.0
+        for first in range(0, len(self._val_steps), self.engine.micro_batch):
+            if stop.received:
+                break
+            batch = self._val.cut(self._val_steps[first : first + self.engine.micro_batch])
+            error, targets = error + squared_error(model, batch).item(), targets + batch.weight.sum().item()
+        error, targets, stopped = self.group.sum([error, targets, stop.received])
+        if not math.isfinite(error):
+            raise ClusterError("non-finite validation loss; checkpoints are intact; try a lower train.lr")
+        return None if stopped else error / targets

@@ -1,0 +1,94 @@
+"""Everything about a run that is settled before its first step, alike on every rank and at submission."""
+
+import hashlib
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.conf.clock import season_steps
+from pipeline.conf.settings import Settings
+from pipeline.errors import InputError
+from pipeline.store.prepared import Prepared, open_prepared
+from pipeline.training.discharge import imputed, period_rows, visible_discharge
+from pipeline.training.sampler import LaneSampler
+from pipeline.training.scaler import Scaler
+from pipeline.training.windows import covered_steps
+
+DEFAULT_BATCH = 8
+
+
+@dataclass(frozen=True)
+class Plan:
+    settings: Settings  # with train.batch settled
+    prepared: Prepared
+    scaler: Scaler
+    sampler: LaneSampler
+    val_steps: np.ndarray
+    train_discharge: np.ndarray
+    val_discharge: np.ndarray
+    imputation: np.ndarray | None
+    left_out: int
+    data_fingerprint: str
+
+    def target_counts(self, issue_steps: np.ndarray) -> np.ndarray:
+        """How many targets each training window has."""
+        so_far = np.cumsum((~np.isnan(self.train_discharge)).sum(1))
+        rows = issue_steps - self.prepared.index.steps.start
+        return so_far[rows + self.settings.basin.window.future] - so_far[rows]
+
+
+def settle_batch(settings: Settings, ranks: int, stored: int | None = None) -> Settings:
+    """The given batch, else the one that the run began with, else a default that suits the ranks."""
+    default = DEFAULT_BATCH * ranks if settings.recipe == "paper" else -(-DEFAULT_BATCH // ranks) * ranks
+    batch = settings.train.batch or stored or default
+    if batch % ranks:
+        raise InputError(
+            f"train.batch={batch}: the global batch must be a multiple of the {ranks} ranks, "
+            f"such as {-(-batch // ranks) * ranks}"
+        )
+    return settings.model_copy(update={"train": settings.train.model_copy(update={"batch": batch})})
+
+
+def make_plan(settings: Settings) -> Plan:
+    basin, train, names = settings.basin, settings.train, settings.forcing_names
+    prepared = open_prepared(settings.basin_folder)
+    prepared.require_matching(basin)
+    index, gauges = prepared.index, prepared.graph.gauges
+    train_steps, left_out = prepared.issue_steps(basin, "train", names)
+    val_steps, _ = prepared.issue_steps(basin, "val", names)
+    if train.val_windows and len(val_steps) > train.val_windows:
+        val_steps = val_steps[np.linspace(0, len(val_steps) - 1, train.val_windows).astype(int)]
+
+    train_discharge, val_discharge = (visible_discharge(index, basin, period) for period in ("train", "val"))
+    season = season_steps(basin, "train") - index.steps.start
+    val_targets = val_steps[:, None] + np.arange(1, basin.window.future + 1) - index.steps.start
+    for period, values in (("train", train_discharge[season]), ("val", val_discharge[np.unique(val_targets)])):
+        if np.isnan(values).all():
+            raise InputError(f"basin.periods.{period}: has no observed discharge to forecast")
+    summaries: dict[str, np.ndarray] = {name: index.summaries[name][season] for name in names}
+    scaler = Scaler.fit(summaries, train_discharge[season], gauges.area_km2)
+    imputation = None
+    if train.impute:
+        rows = period_rows(index, basin, "train")
+        train_discharge[rows], imputation = imputed(train_discharge[rows], gauges.downstream, gauges.node)
+
+    used = covered_steps(np.union1d(train_steps, val_steps), basin.window) - index.steps.start
+    digest = hashlib.sha256(np.nan_to_num(val_discharge[used], nan=-1).tobytes())
+    for name in names:
+        digest.update(index.summaries[name]["crc"][used].tobytes())
+    assert train.batch is not None
+    sampler = LaneSampler(
+        train_steps[:: train.stride], train.batch, train.order == "random", settings.seed, train.epoch_steps
+    )
+    return Plan(
+        settings,
+        prepared,
+        scaler,
+        sampler,
+        val_steps,
+        train_discharge,
+        val_discharge,
+        imputation,
+        left_out,
+        digest.hexdigest()[:16],
+    )

@@ -1,0 +1,73 @@
+"""The paper's scaling (section 4.1.2): log1p, then min-max. Fitted on the training period alone."""
+
+from dataclasses import dataclass
+from typing import Any, Self
+
+import numpy as np
+import torch
+
+# Forecasts stop at 20 times the largest training flow: the exponential turns a small error into an absurd flood.
+MOST_LOG_EXCESS = 3.0
+
+
+@dataclass(frozen=True)
+class Scale:
+    """Applies along the last axis."""
+
+    low: np.ndarray
+    span: np.ndarray
+    log: bool
+
+    @classmethod
+    def between(cls, low: np.ndarray, high: np.ndarray, log: bool) -> Self:
+        low, high = (np.log1p(np.maximum(bound, 0)) if log else bound for bound in np.array([low, high], np.float64))
+        return cls(np.asarray(low), np.where(high - low > 1e-6, high - low, 1), log)
+
+    def apply(self, values: np.ndarray) -> np.ndarray:
+        return (((np.log1p(np.maximum(values, 0)) if self.log else values) - self.low) / self.span).astype(np.float32)
+
+    def invert(self, scaled: np.ndarray) -> np.ndarray:
+        values = scaled * self.span + self.low
+        return np.expm1(values.clip(0, self.low + self.span + MOST_LOG_EXCESS)) if self.log else values
+
+    def state(self) -> dict[str, Any]:
+        return {"low": torch.tensor(self.low), "span": torch.tensor(self.span), "log": self.log}
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        return cls(state["low"].numpy(), state["span"].numpy(), state["log"])
+
+
+@dataclass(frozen=True)
+class Scaler:
+    forcing: dict[str, Scale]  # the model's channels, in order
+    discharge: Scale  # per gauge
+    mean_discharge: np.ndarray  # m3/s; stands in before a gauge's first observation
+
+    @classmethod
+    def fit(cls, summaries: dict[str, np.ndarray], discharge: np.ndarray, area_km2: np.ndarray) -> Self:
+        """From the training steps' forcing summaries and discharge (steps, gauges)."""
+        forcing = {
+            name: Scale.between(np.nanmin(summary["low"]), np.nanmax(summary["high"]), log=name == "rain")
+            for name, summary in summaries.items()
+        }
+        known = ~np.isnan(discharge).all(0)
+        statistics = np.empty((3, len(area_km2)))
+        statistics[:, known] = [
+            f(discharge[:, known].astype(np.float64), 0) for f in (np.nanmin, np.nanmax, np.nanmean)
+        ]
+        # A gauge with no record takes the others' flow per unit area.
+        statistics[:, ~known] = np.median(statistics[:, known] / area_km2[known], 1)[:, None] * area_km2[~known]
+        return cls(forcing, Scale.between(statistics[0], statistics[1], log=True), statistics[2])
+
+    def state(self) -> dict[str, Any]:
+        return {
+            "forcing": {name: scale.state() for name, scale in self.forcing.items()},
+            "discharge": self.discharge.state(),
+            "mean_discharge": torch.tensor(self.mean_discharge),
+        }
+
+    @classmethod
+    def from_state(cls, state: dict[str, Any]) -> Self:
+        forcing = {name: Scale.from_state(scale) for name, scale in state["forcing"].items()}
+        return cls(forcing, Scale.from_state(state["discharge"]), state["mean_discharge"].numpy())

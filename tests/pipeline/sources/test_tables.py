@@ -1,0 +1,193 @@
+import gzip
+import tempfile
+
+import numpy as np
+import pandas as pd
+import pytest
+
+from pipeline.conf.basin import Gauges, Source
+from pipeline.errors import InputError
+from pipeline.sources.crs import WGS84
+from pipeline.sources.gauges import read_gauges
+from pipeline.sources.tables import open_table
+
+TIMES = pd.date_range("2020-03-12 22:00", periods=4, freq="h")
+VALUES = [[1.5, 20], [np.nan, 21.25], [3, 22], [4, 23]]
+CLEAN = "time,007,Ab\n2020-03-12 22:00,1.5,20\n2020-03-12 23:00,,21.25\n2020-03-13 00:00,3,22\n2020-03-13 01:00,4,23\n"
+
+
+def read(tmp_path, text, name="discharge", step_s=3600, ids=("007", "Ab"), file="q.csv", **options):
+    if text is not None:
+        (tmp_path / file).write_bytes(text if isinstance(text, bytes) else text.encode())
+    source = Source(**{"file": tmp_path / file, "units": "m3/s", "timezone": "UTC"} | options)
+    with tempfile.TemporaryFile() as scratch:
+        series = open_table(source, list(ids), name, step_s, "basin.discharge", scratch)
+        return pd.DataFrame(series.read(series.steps), pd.to_datetime(np.array(series.steps) * step_s, unit="s"))
+
+
+def spelled(pattern, times=TIMES):
+    text = CLEAN
+    for old, new in zip(TIMES, times, strict=True):
+        text = text.replace(f"{old:%Y-%m-%d %H:%M}", f"<{new.strftime(pattern)}>".replace(" ", "_"))
+    return text.replace("<", "").replace(">", "").replace("_", " ")
+
+
+FORMS = {
+    "clean": CLEAN,
+    "bom and crlf": "\ufeff" + CLEAN.replace("\n", "\r\n"),
+    "semicolons and decimal commas": CLEAN.replace(",", ";").replace(".", ","),
+    "tabs": CLEAN.replace(",", "\t"),
+    "capitals": CLEAN.upper(),
+    "blank rows": CLEAN.replace("\n", "\n,,\n\n"),
+    "title": "Discharge at gauge 007 and others,,\n\n" + CLEAN,
+    "padded": CLEAN.replace(",", " , "),
+    "no time name": CLEAN.replace("time", ""),
+    "no final newline": CLEAN.rstrip(),
+    "words for missing": CLEAN.replace(",,", ",Ice,"),
+    "sentinel": CLEAN.replace(",,", ",-9999,"),
+    "date and time apart": CLEAN.replace(" ", ",").replace("time", "date,time"),
+    "backwards": "\n".join(CLEAN.splitlines()[:1] + CLEAN.splitlines()[:0:-1]),
+    "a repeated row": CLEAN + "2020-03-12 22:00,1.5,\n",
+    "day first": spelled("%d/%m/%Y %H:%M"),
+    "month first": spelled("%m/%d/%y %I:%M %p"),
+    "dots": spelled("%d.%m.%Y %H:%M"),
+    "month names": spelled("%d %b %Y %H:%M"),
+    "digits only": spelled("%Y%m%d%H"),
+    "zulu": spelled("%Y-%m-%dT%H:%M:%SZ"),
+    "offset": spelled("%Y-%m-%dT%H:%M-06:00", TIMES - pd.Timedelta("6h")),
+    "hour 24": CLEAN.replace("13 00:00", "12 24:00"),
+}
+
+
+@pytest.mark.parametrize("form", FORMS)
+def test_a_table_as_users_save_it_gives_the_clean_values(tmp_path, form):
+    table = read(tmp_path, FORMS[form])
+    assert table.index.tolist() == TIMES.tolist()
+    np.testing.assert_array_equal(table, VALUES)
+
+
+@pytest.mark.parametrize(
+    ("text", "options", "message"),
+    [
+        (CLEAN + "2020-03-12 22:00,1.6,20\n", {}, "duplicate stamps at 2020-03-12 22:00 disagree"),
+        (CLEAN[:-6], {}, "line 5.*truncated"),
+        (CLEAN.replace("21.25", "high"), {}, "line 3: 'high' in column ab is not a number"),
+        (CLEAN.replace("21.25", "21,25"), {}, "line 3: has 4 fields"),
+        (CLEAN.replace("21.25", '"1,250"'), {}, "decimal or a thousands comma; state basin.discharge.decimal"),
+        (CLEAN.replace("2020-03-13 01:00", "43903"), {}, "line 5: '43903' is not a date"),
+        (CLEAN.replace("01:00", "01:00 CST"), {}, "is not a date"),
+        (spelled("%d/%m/%Y %H:%M", TIMES - pd.Timedelta("2D")), {}, "ambiguous.*basin.discharge.dayfirst"),
+        (CLEAN.replace("007", "7"), {}, "no column for 007"),
+        (CLEAN.replace("Ab", "007"), {}, "two columns"),
+        ("", {}, "no header"),
+        ("time,007,Ab\n", {}, "no rows"),
+        (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        (CLEAN, {"timezone": None}, "state basin.discharge.timezone"),
+        (CLEAN, {"units": "mm"}, "not units of discharge"),
+        (CLEAN, {"units": None}, "units are not stated"),
+        ("time,007,Ab\n2020-01-01,1,2\n2020-01-02,1,2\n", {}, "every 24 h"),
+        (spelled("%F %R", pd.date_range("2020-03-29", periods=4, freq="h")), {"timezone": "Europe/Rome"}, "not exist"),
+    ],
+)
+def test_a_bad_table_is_refused_by_name(tmp_path, text, options, message):
+    with pytest.raises(InputError, match=f"q.csv.*{message}"):
+        read(tmp_path, text, **options)
+
+
+def test_the_keys_that_messages_name_settle_the_doubt(tmp_path):
+    assert read(tmp_path, CLEAN.replace("21.25", '"1,250"'), decimal=".").iloc[1, 1] == 1250
+    early = TIMES - pd.Timedelta("2D")
+    assert read(tmp_path, spelled("%d/%m/%Y %H:%M", early), dayfirst=True).index.tolist() == early.tolist()
+
+
+def test_gzip_is_read_and_a_cut_one_refused(tmp_path):
+    packed = gzip.compress(CLEAN.encode())
+    np.testing.assert_array_equal(read(tmp_path, packed, file="q.csv.gz"), VALUES)
+    with pytest.raises(InputError, match="truncated"):
+        read(tmp_path, packed[:-12], file="q.csv.gz")
+
+
+def test_a_glob_joins_files_by_gauge_and_by_time(tmp_path):
+    whole = pd.DataFrame(VALUES, TIMES.rename("time"), ["007", "Ab"])
+    for number, part in enumerate([whole[["007"]], whole[["Ab"]][:3], whole[["Ab"]][2:]]):
+        part.to_csv(tmp_path / f"q{number}.csv")
+    np.testing.assert_array_equal(read(tmp_path, None, file="q*.csv"), VALUES)
+
+
+def test_the_hour_that_autumn_repeats_becomes_two_hours(tmp_path):
+    utc = pd.date_range("2020-10-24 23:00", periods=4, freq="h")
+    table = read(tmp_path, spelled("%F %R", utc.tz_localize("UTC").tz_convert("Europe/Rome")), timezone="Europe/Rome")
+    assert table.index.tolist() == utc.tolist()
+    np.testing.assert_array_equal(table, VALUES)
+
+
+def test_start_stamps_move_to_the_end_of_their_step(tmp_path):
+    assert read(tmp_path, CLEAN, stamp="start").index[0] == pd.Timestamp("2020-03-12 23:00")
+
+
+def test_a_daily_value_keeps_its_date_in_any_zone(tmp_path):
+    text = spelled("%F 00:30+12:00", pd.date_range("2020-01-01", periods=4))
+    assert read(tmp_path, text, step_s=86400, stamp="start").index[0] == pd.Timestamp("2020-01-01")
+
+
+def test_finer_discharge_is_averaged_and_finer_rain_summed_only_when_whole(tmp_path):
+    text = spelled("%F %R", pd.date_range("2020-01-01 00:30", periods=4, freq="30min"))
+    flow, rain = read(tmp_path, text), read(tmp_path, text, "rain", units="mm/h")
+    assert flow.index[0] == pd.Timestamp("2020-01-01 01:00")
+    np.testing.assert_array_equal(flow, [[1.5, 20.625], [3.5, 22.5]])
+    np.testing.assert_array_equal(rain, [[np.nan, 20.625], [3.5, 22.5]])
+
+
+@pytest.mark.parametrize(
+    ("name", "units", "raw", "value"),
+    [
+        ("discharge", "ft3/s", 100, 2.8316846592),
+        ("discharge", "L s-1", 999999, np.nan),
+        ("discharge", "m³/s", -1, np.nan),
+        ("rain", "kg m-2 s-1", 0.001, 3.6),
+        ("rain", "in", 1, 25.4),
+        ("rain", "mm", -3, np.nan),
+        ("temperature", "K", 270.15, -3),
+        ("temperature", "degF", 50, 10),
+    ],
+)
+def test_units_are_converted_after_sentinels_are_masked(tmp_path, name, units, raw, value):
+    table = read(tmp_path, CLEAN.replace("1.5", str(raw)), name, units=units)
+    assert table.iloc[0, 0] == pytest.approx(value, nan_ok=True)
+
+
+GAUGES = "id,lon,lat,area_km2,downstream_id\n01,8.5,45.25,10.5,02\n02,8.75,45.5,,03\n03,9,46,30,\n"
+
+
+def gauges(tmp_path, text, **options):
+    (tmp_path / "g.csv").write_text(text)
+    table = read_gauges(Gauges(file=tmp_path / "g.csv", **options), WGS84)
+    return [(gauge.id, gauge.x, gauge.y, np.nan_to_num(gauge.area_km2), gauge.downstream_id) for gauge in table.gauges]
+
+
+@pytest.mark.parametrize("text", [GAUGES, "My gauges\n\n" + GAUGES.upper().replace(",", ";").replace(".", ",")])
+def test_gauge_ids_keep_their_zero(tmp_path, text):
+    assert gauges(tmp_path, text) == [
+        ("01", 8.5, 45.25, 10.5, "02"),
+        ("02", 8.75, 45.5, 0, "03"),
+        ("03", 9, 46, 30, ""),
+    ]
+
+
+def test_links_pass_over_an_excluded_gauge(tmp_path):
+    assert [(gauge[0], gauge[4]) for gauge in gauges(tmp_path, GAUGES, exclude=["02"])] == [("01", "03"), ("03", "")]
+
+
+@pytest.mark.parametrize(
+    ("old", "new", "message"),
+    [
+        ("\n03,", "\n04,", "03 of gauge 02 is not in the table"),
+        ("30,\n", "30,01\n", "circle"),
+        ("30,\n", "30,\n03,1,1,1,\n", "listed twice"),
+        ("8.5", "", "no position"),
+        ("lat", "north", "no header row"),
+    ],
+)
+def test_a_bad_gauge_table_is_refused_by_name(tmp_path, old, new, message):
+    with pytest.raises(InputError, match=f"g.csv.*{message}"):
+        gauges(tmp_path, GAUGES.replace(old, new))

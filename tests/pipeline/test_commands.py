@@ -1,0 +1,71 @@
+import ast
+import json
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+
+from pipeline.training.benchmark import random_basin
+from tests.support import QUICK, ROOT, call, python
+
+STAGES = ["conf", "sources", "terrain", "forcing", "store", "training", "inference", "report"]
+
+
+@pytest.mark.parametrize(
+    ("name", "issue_times", "leads"), [("cance", 1008, 24), ("posina", 8688, 72), ("skjern", 2549, 7)]
+)
+def test_a_real_basin_runs_through_all_three_commands(real_data, tmp_path, name, issue_times, leads):
+    arguments = [f"basin={real_data / name / 'basin.yaml'}", f"out={tmp_path}", *QUICK, "train.epochs=1"]
+    for command in ("preprocess", "train", "evaluate"):
+        call(command, *arguments, "basin.window.past=4")
+    stated, found = (
+        pd.read_csv(folder / name / "gauges.csv", dtype={"id": str, "downstream_id": str})
+        for folder in (real_data, tmp_path)
+    )
+    pd.testing.assert_frame_equal(found[["id", "downstream_id"]], stated[["id", "downstream_id"]])
+    np.testing.assert_allclose(found.area_km2, stated.area_km2, rtol=0.25)
+    forecasts = xr.load_dataset(tmp_path / name / "runs/hydrogat/forecasts.nc").discharge
+    assert forecasts.shape == (issue_times, len(stated), leads)
+    assert np.isfinite(forecasts).all()
+    if name == "posina":  # computed independently of Thalweg
+        scores = pd.read_csv(tmp_path / name / "runs/hydrogat/scores.csv").set_index(["gauge", "lead"]).loc[202]
+        np.testing.assert_allclose(scores.persistence_nse[[1, 24, 48, 72]], [0.995, 0.676, 0.315, 0.014], atol=2e-3)
+
+
+def test_gpu_commands_import_no_gis_library(tiny):
+    script = f"""
+import runpy, sys
+sys.modules.update(dict.fromkeys(["pysheds", "pyflwdir", "rasterio", "pyproj", "dgl", "mpi4py"]))
+for name, arguments in (("train", {[*tiny.arguments, *QUICK, "run=g"]}), ("evaluate", {[*tiny.arguments, "run=g", "device=cpu"]}),
+                        ("bench", ["size=tiny", "batch=1", "runs=1", "device=cpu"])):
+    sys.argv[1:] = arguments
+    runpy.run_module("pipeline." + name, run_name="__main__")
+"""
+    done = python("-c", script)
+    assert (done.returncode, done.stderr) == (0, "")
+    bench = json.loads(done.stdout.splitlines()[-1])
+    assert bench["windows_per_s"] * bench["ms_per_step"] == pytest.approx(1000, rel=0.01)
+
+
+def test_the_benchmarks_basin_is_a_tree_with_nested_gauges():
+    network = random_basin(1288, 18)
+    assert (network.downstream < np.arange(1288)).all()
+    for node, below in zip(network.gauge_node[1:], network.gauge_downstream[1:], strict=True):
+        while (node := network.downstream[node]) not in network.gauge_node:
+            pass
+        assert node == network.gauge_node[below]
+
+
+def test_packages_and_stages_import_only_what_lies_before_them():
+    forbidden = {"models": ["pipeline", "hpc"], "hpc": ["pipeline", "models"]}
+    forbidden |= {
+        f"pipeline/{stage}": [f"pipeline.{later}" for later in STAGES[n + 1 :]] for n, stage in enumerate(STAGES)
+    }
+    forbidden["pipeline/metrics"] = [f"pipeline.{stage}" for stage in STAGES]
+    for folder, names in forbidden.items():
+        for path in (ROOT / folder).rglob("*.py"):
+            for node in ast.walk(ast.parse(path.read_text())):
+                if isinstance(node, ast.Import | ast.ImportFrom):
+                    imported = [f"{getattr(node, 'module', '')}.{alias.name}.".lstrip(".") for alias in node.names]
+                    assert not any(name.startswith(f"{bad}.") for name in imported for bad in names), path

@@ -1,0 +1,146 @@
+"""Helpers that the tests share."""
+
+import contextlib
+import importlib
+import os
+import shutil
+import signal
+import subprocess
+import sys
+import time
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pytest
+import rasterio
+import torch
+from affine import Affine
+
+from hpc.signals import STOP_SIGNALS
+from pipeline.conf.load import load
+from pipeline.conf.settings import ScalingSettings, Settings
+
+ROOT = Path(__file__).parents[1]
+BIN = Path(sys.executable).parent
+TINY_BASIN = """
+name: tiny
+step: 1h
+simulation: {area_km2: 220, gauges: 3}
+terrain: {dem: dem.tif, cell_km: 4}
+gauges: {file: gauges.csv}
+discharge: {file: discharge.csv, units: m3/s, timezone: UTC}
+forcing:
+  rain: {file: rain-*.nc}
+periods:
+  train: [2020-01-01, 2020-02-09]
+  val: [2020-02-20, 2020-02-24]
+  test: [2020-02-10, 2020-02-19]
+window: {past: 6, future: 4}
+"""
+QUICK = ("device=cpu", "train.epochs=2", "train.epoch_steps=6", "train.val_windows=15")
+
+
+def need(available, reason):
+    """Skip for want of something, except in CI, which must have everything."""
+    if not available:
+        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+
+
+def call(command, *arguments):
+    """Run a command in this process, so that its errors are raised."""
+    arguments = [str(argument) for argument in arguments]
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    try:
+        settings = load(ScalingSettings if command == "scaling" else Settings, arguments)
+        importlib.import_module(f"pipeline.{command}").main(settings, arguments)
+    finally:
+        for number, handler in handlers.items():
+            signal.signal(number, handler)
+
+
+def python(*arguments, **options):
+    return subprocess.run(
+        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
+    )
+
+
+@contextlib.contextmanager
+def started(*arguments, log):
+    """Python in the background; it and its children end with the block."""
+    with open(log, "w") as file:
+        process = subprocess.Popen([sys.executable, *arguments], stdout=file, stderr=file, start_new_session=True)
+    try:
+        yield process
+    finally:
+        with contextlib.suppress(ProcessLookupError):
+            os.killpg(process.pid, signal.SIGKILL)
+        process.wait()
+
+
+def wait_for(condition, seconds=180, poll=0.05):
+    deadline = time.monotonic() + seconds
+    while not (result := condition()):
+        assert time.monotonic() < deadline, "waited in vain"
+        time.sleep(poll)
+    return result
+
+
+@dataclass(frozen=True)
+class Site:
+    """A folder with a basin's raw files, and its results under `out`."""
+
+    root: Path
+
+    @property
+    def arguments(self):
+        return [f"basin={self.root / 'basin.yaml'}", f"out={self.root / 'out'}"]
+
+    @property
+    def folder(self):
+        return self.root / "out" / "tiny"
+
+    @property
+    def rain(self):
+        return next(self.root.glob("rain-*.nc"))
+
+    def run(self, name="hydrogat"):
+        return self.folder / "runs" / name
+
+    def call(self, command, *arguments):
+        call(command, *self.arguments, *arguments)
+
+    def settings(self, *arguments):
+        return load(Settings, [*self.arguments, *arguments])
+
+    def copy(self, root):
+        shutil.copytree(self.root, root)
+        return Site(root)
+
+    @contextlib.contextmanager
+    def discharge(self):
+        table = pd.read_csv(self.root / "discharge.csv", index_col=0, parse_dates=True)
+        yield table
+        table.to_csv(self.root / "discharge.csv")
+
+
+def snapshot(folder):
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
+
+
+def same_weights(one, other):
+    first, second = (torch.load(path, weights_only=True)["model"] for path in (one, other))
+    return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def losses(run):
+    return pd.read_csv(run / "history.csv")[["train_loss", "val_loss"]].to_numpy()
+
+
+def write_raster(path, values, crs="EPSG:32632", cell=100, corner=(500_000, 5_000_000), nodata=None):
+    transform = Affine(cell, 0, corner[0], 0, -cell, corner[1])
+    values = np.asarray(values)
+    with rasterio.open(path, "w", "GTiff", *values.shape[::-1], 1, crs, transform, values.dtype, nodata) as file:
+        file.write(values, 1)
+    return path
