@@ -26,7 +26,7 @@ test: venv
 	$(BIN)/python -m pytest -m 'not cluster'
 
 test-cluster: venv
-	$(BIN)/python -m pytest -m cluster
+	tests/with_slurm.sh $(BIN)/python -m pytest -m cluster
 
 lint: venv
 	$(BIN)/ruff check .

@@ -85,8 +85,10 @@ def submit(request: Request) -> list[Submitted]:
     if shutil.which("sbatch") is None:
         raise ClusterError("launcher=slurm: this machine has no sbatch; use launcher=local, or dry_run=true")
     count = len(request.argument_lists)
+    connection = {name: os.environ[name] for name in ("SLURM_CONF", "SLURM_CONF_SERVER") if name in os.environ}
     try:
         with clean_env():  # an outer job's variables would break the inner srun
+            os.environ.update(connection)
             jobs = _Executor(request).map_array(_become, [request.module] * count, request.argument_lists)
     except FailedJobError as error:
         raise ClusterError(f"Slurm refused the job: {' '.join(str(error).split())}") from error

@@ -30,8 +30,9 @@ def remove_partials(folder: Path) -> None:
 
 
 def write_text(path: Path, text: str) -> None:
-    with atomic(path) as partial:
-        partial.write_text(text, encoding="utf-8")
+    if not path.exists() or path.read_bytes() != text.encode():
+        with atomic(path) as partial:
+            partial.write_bytes(text.encode())
 
 
 def write_csv(path: Path, table: pd.DataFrame) -> None:

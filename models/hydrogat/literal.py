@@ -29,8 +29,8 @@ class LiteralHydroGat(HydroGat):
 
     def forward(self, inputs: Inputs) -> Tensor:
         graph = heterograph(self._network())
-        flow = dgl.add_self_loop(dgl.to_homogeneous(graph["flow"]))
-        catchment = dgl.add_self_loop(dgl.node_subgraph(dgl.to_homogeneous(graph["catchment"]), self.gauge_node))
+        flow = dgl.add_self_loop(graph["flow"])
+        catchment = dgl.add_self_loop(dgl.node_subgraph(graph["catchment"], self.gauge_node))
         alpha = self.alpha.sigmoid().repeat_interleave(self.encoder.embed.out_features // len(self.alpha))
         gauges = self.gauge_node
         forecasts = []
@@ -43,7 +43,7 @@ class LiteralHydroGat(HydroGat):
                 state = by_flow.index_copy(0, gauges, alpha * by_flow[gauges] + (1 - alpha) * by_catchment)
             forecast = self.predictor(state[gauges], inputs.future_rain[sample].T)
             if self.anchor is not None:
-                forecast = forecast + self.anchor * inputs.discharge[sample, -1, :, None]
+                forecast = self.anchor(forecast, inputs.discharge[sample, -1])
             forecasts.append(forecast)
         return torch.stack(forecasts)
 

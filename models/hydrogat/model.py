@@ -27,11 +27,21 @@ class Predictor(nn.Module):
         return self.head(torch.cat([state[..., None].expand(-1, -1, future), ahead], 1))[:, 0]
 
 
-class HydroGat(nn.Module):
-    """Maps `Inputs` to scaled discharge (batch, gauges, future). The weights do not depend on the graph.
+class Anchor(nn.Module):
+    """Not in the paper: mixes each lead's forecast with the latest discharge, which alone is hard to beat at first."""
 
-    With `anchor`, which is not in the paper, a learned share of the latest discharge is added at each lead.
-    """
+    def __init__(self, future: int) -> None:
+        super().__init__()
+        # Starts near persistence at the first lead, and lets go of it over a third of the horizon.
+        self.log_release = nn.Parameter((3 * torch.arange(1, future + 1) / future).log())
+
+    def forward(self, forecast: Tensor, latest: Tensor) -> Tensor:
+        """Map forecast (..., future) and latest (...) to (..., future)."""
+        return forecast.lerp(latest[..., None], (-self.log_release.exp()).exp())
+
+
+class HydroGat(nn.Module):
+    """Maps `Inputs` to scaled discharge (batch, gauges, future). The weights do not depend on the graph."""
 
     gauge_node: Tensor
 
@@ -55,18 +65,14 @@ class HydroGat(nn.Module):
         self.catchment = GruGat(network.gauge_downstream, width, heads)
         self.alpha = nn.Parameter(torch.zeros(heads))
         self.predictor = Predictor(future, width)
-        self.anchor = nn.Parameter(torch.ones(future)) if anchor else None
-        if anchor:
-            # Training then starts from persistence.
-            for parameter in self.predictor.head[-1].parameters():
-                nn.init.zeros_(parameter)
+        self.anchor = Anchor(future) if anchor else None
 
     def forward(self, inputs: Inputs) -> Tensor:
         state = self._route(self._encode(self.node_series(inputs)))
         with torch.autocast(state.device.type, enabled=False):  # bf16 would round a forecast to two digits
             forecast = self.predictor(state.transpose(0, 1).flatten(0, 1), inputs.future_rain.mT.flatten(0, 1))
         forecast = forecast.unflatten(0, (len(inputs.forcing), -1))
-        return forecast if self.anchor is None else forecast + self.anchor * inputs.discharge[:, -1, :, None]
+        return forecast if self.anchor is None else self.anchor(forecast, inputs.discharge[:, -1])
 
     def node_series(self, inputs: Inputs) -> Tensor:
         """Forcing, discharge and its mask as (nodes, batch, past, channels); the last two are 0 off the gauges."""

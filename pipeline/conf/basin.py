@@ -2,6 +2,7 @@
 
 import itertools
 import re
+import unicodedata
 import zoneinfo
 from datetime import date
 from pathlib import Path
@@ -30,6 +31,7 @@ class Section(BaseModel):
 
 
 def _folder_name(name: str) -> str:
+    name = unicodedata.normalize("NFC", name)
     if not re.fullmatch(r"\w[\w .,=+-]{0,199}", name):
         raise ValueError("names a folder: start with a letter or digit, then use letters, digits, spaces and ._,=+-")
     return name

@@ -24,7 +24,7 @@ class Model(Section):
     """Steps that a query attends to."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     anchor: bool = True
-    """Add a learned share of the latest discharge to each lead."""
+    """Mix a learned share of the latest discharge into each lead."""
     future_rain: Literal["catchment", "cell"] = "catchment"
     """Whose forecast rain a gauge gets: its catchment's mean or its own node's."""
     forcing: tuple[ForcingName, ...] | None = None
@@ -62,7 +62,7 @@ class Train(Section):
     weight_decay: float = Field(default=1e-4, ge=0)
     clip_norm: PositiveFloat | None = 1.0
     """Largest gradient norm."""
-    patience: PositiveInt | None = 10
+    patience: PositiveInt | None = None
     """Stop after this many epochs without a better validation loss."""
     val_windows: PositiveInt | None = 512
     """Most validation windows, spread evenly; null takes all."""

@@ -15,6 +15,7 @@ from pipeline.terrain.graph import Footprint
 # Terrain cells are split until the basin has this many points, so coarse rasters are weighted finely too.
 LEAST_POINTS = 1_500_000
 BLOCK_POINTS = 100_000
+GOLDEN_RATIO = (1 + 5**0.5) / 2
 
 
 @dataclass(frozen=True)
@@ -28,14 +29,15 @@ def area_weights(footprint: Footprint, crs: CRS, column_at: Callable[[np.ndarray
     lattice = Lattice(footprint.node.shape, Affine(*footprint.transform), CRS.from_wkt(footprint.crs_wkt))
     cells = np.flatnonzero(footprint.node >= 0)
     cell_km2 = lattice.cell_area_km2()
-    # An even split puts no point on a cell's centre, where the edge of a shifted grid often runs.
-    split = 1 if len(cells) >= LEAST_POINTS else 2 * min(32, math.ceil(math.sqrt(LEAST_POINTS / len(cells)) / 2))
-    down, across = (np.mgrid[:split, :split].reshape(2, -1) + 0.5) / split
+    # A golden-ratio pattern: no two points of a cell share a row or a column, so a straight edge cuts it finely.
+    count = min(4096, math.ceil(LEAST_POINTS / len(cells)))
+    count += count % 2 if count > 1 else 0  # an even count puts no point on the centre, where shifted grids have edges
+    down, across = (np.array([np.arange(count), np.argsort(np.arange(count) * GOLDEN_RATIO % 1)]) + 0.5) / count
     pieces = []
-    for block in np.array_split(cells, math.ceil(len(cells) * split**2 / BLOCK_POINTS)):
+    for block in np.array_split(cells, math.ceil(len(cells) * count / BLOCK_POINTS)):
         rows, cols = np.unravel_index(block, lattice.shape)
         column = column_at(*lattice.position((rows[:, None] + down).ravel(), (cols[:, None] + across).ravel(), crs))
-        node, area = (np.repeat(values.flat[block], split**2) for values in (footprint.node, cell_km2))
+        node, area = (np.repeat(values.flat[block], count) for values in (footprint.node, cell_km2))
         pairs, pair = np.unique((column.astype(np.int64) + 1) << 31 | node, return_inverse=True)
         pieces.append((pairs & (2**31 - 1), (pairs >> 31) - 1, np.bincount(pair, area)))
     node, column, area = (np.concatenate(part) for part in zip(*pieces, strict=True))

@@ -1,6 +1,7 @@
 """The gauge table."""
 
 import math
+import re
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -40,6 +41,11 @@ def read_gauges(settings: Gauges, terrain_crs: CRS) -> GaugeTable:
         lambda names: "id" in names and any(set(pair) <= set(names) for pair in _POSITIONS),
         "the columns id, and x and y or lon and lat",
     )
+    table.columns = [_column_name(name) for name in table.columns]
+    # A column that is passed over would switch the network's check off.
+    for stem, name in (("area", "area_km2"), ("downstream", "downstream_id")):
+        if name not in table.columns and (near := [other for other in table.columns if stem in other.split("_")]):
+            raise InputError(f"{path}: has a column {near[0]} but no {name}; rename it if that is what it holds")
     chunks = list(table.chunks())
     if not chunks:
         raise InputError(f"{path}: lists no gauge")
@@ -87,6 +93,12 @@ def read_gauges(settings: Gauges, terrain_crs: CRS) -> GaugeTable:
     if position == ("x", "y"):
         return GaugeTable(path, gauges, stated or terrain_crs)
     return GaugeTable(path, gauges, stated if stated and stated.is_geographic else CRS.from_epsg(4326))
+
+
+def _column_name(heading: str) -> str:
+    """`area (km²)` and `areakm2` are both `area_km2`."""
+    words = re.findall(r"[^\W_]+", heading.replace("²", "2"))
+    return {"areakm2": "area_km2", "downstreamid": "downstream_id"}.get("".join(words), "_".join(words))
 
 
 def _next_kept(gauge_id: str, below: dict[str, str], excluded: tuple[str, ...], where: str) -> str:

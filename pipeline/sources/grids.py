@@ -11,6 +11,7 @@ import numpy as np
 import xarray as xr
 from pyproj import CRS
 from pyproj.exceptions import CRSError
+from scipy.io import netcdf_file
 
 from pipeline.conf.basin import DAY_S, Forcing
 from pipeline.errors import InputError, reading
@@ -112,12 +113,14 @@ class Grid:
 
 def _refuse_truncated(path: Path) -> None:
     """The classic formats read as zeros past the end of a cut file."""
-    with reading(path, "NetCDF"), netCDF4.Dataset(path) as file:
-        if not file.data_model.startswith("NETCDF3"):
-            return
-        least = sum(variable.size * variable.dtype.itemsize for variable in file.variables.values())
-        if path.stat().st_size < least:
-            raise InputError(f"{path}: is truncated: it has {path.stat().st_size:,} bytes of at least {least:,}")
+    with reading(path, "NetCDF", ValueError, TypeError, IndexError), netCDF4.Dataset(path) as file:
+        if file.data_model in ("NETCDF3_CLASSIC", "NETCDF3_64BIT_OFFSET"):
+            with path.open("rb") as raw:
+                netcdf_file(raw, mmap=True).close()  # maps every variable, and reads none
+        elif file.data_model == "NETCDF3_64BIT_DATA":
+            least = sum(variable.size * variable.dtype.itemsize for variable in file.variables.values())
+            if path.stat().st_size < least:
+                raise ValueError(f"it is shorter than its {least:,} bytes of data")
 
 
 def _variable(path: Path, file: xr.Dataset, name: str, stated: str | None, key: str) -> xr.DataArray:

@@ -121,6 +121,8 @@ def in_utc(path: Path, stamps: Stamps, source: Source, key: str) -> np.ndarray:
             f"if the clock ignores daylight saving, state {key}.timezone as an offset such as +01:00"
         )
     repeated = forward[summer != winter]
-    turned = repeated.groupby(repeated // DAY_S).transform(lambda night: (night.diff() <= 0).cummax())
-    seconds = np.where(turned.reindex(forward.index, fill_value=False).astype(bool), winter, summer)
+    seconds = summer.copy()
+    for _, night in repeated.groupby(repeated // DAY_S):
+        turned = night.index[(night.diff() <= 0).cummax()]
+        seconds[turned] = winter[turned]
     return seconds[::-1] if backwards else seconds

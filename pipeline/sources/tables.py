@@ -52,15 +52,12 @@ class TablePart:
 def _open(path: Path, ids: list[str]) -> TextTable:
     wanted = {name.lower() for name in ids}
 
-    def is_header(names: list[str]) -> bool:
-        # A title may name a gauge too, so a header also has to start like one or name only gauges.
-        others = set(names[1:]) - wanted - {""}
-        titled = any(word in name for name in names for word in ("time", "date"))
-        return not wanted.isdisjoint(names) and (
-            titled or len(others) < len(wanted & set(names)) or " " not in names[0]
-        )
+    def header_score(names: list[str]) -> int:
+        # A title may name a gauge too, and a row of values may look like zone ids.
+        matches = len(wanted.intersection(names))
+        return matches and matches + len(wanted) * any(name in (*_TIME_NAMES, "datum") for name in names)
 
-    return TextTable(path, is_header, f"a time column and a column named {' or '.join(ids[:3])}")
+    return TextTable(path, header_score, f"a time column and a column named {' or '.join(ids[:3])}")
 
 
 def open_table(source: Source, ids: list[str], name: str, step_s: int, key: str, scratch: IO[bytes]) -> Series:

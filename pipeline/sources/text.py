@@ -25,22 +25,21 @@ class Rows:
 
 
 class TextTable:
-    """A table whose header is the first line that `is_header` accepts. Column names are in lower case."""
+    """A table whose header is the line that `header_score` rates highest. Column names are in lower case."""
 
-    def __init__(self, path: Path, is_header: Callable[[list[str]], bool], wanted: str) -> None:
-        self.path = path
-        for index, line in enumerate(itertools.islice(self._lines(), HEADER_WITHIN_LINES)):
-            for separator in ",;\t| ":
-                self._separator = separator
-                self.columns = [name.strip().lower() for name in next(self._split(iter([line])), [])]
-                if len(self.columns) > 1 and not line.startswith("#") and is_header(self.columns):
-                    self._header_line = index + 1
-                    return
-        raise InputError(f"{path}: found no header row with {wanted}")
-
-    @property
-    def separator(self) -> str:
-        return self._separator
+    def __init__(self, path: Path, header_score: Callable[[list[str]], int], wanted: str) -> None:
+        self.path, best = path, 0
+        lines = list(itertools.islice(self._lines(), HEADER_WITHIN_LINES))
+        with reading(path, "a table", csv.Error):
+            for separator, (number, line) in itertools.product(",;\t| ", enumerate(lines, 1)):
+                names = [
+                    name.strip().lower()
+                    for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
+                ]
+                if len(names) > 1 and not line.startswith("#") and (score := header_score(names)) > best:
+                    best, self.separator, self._header_line, self.columns = score, separator, number, names
+        if not best:
+            raise InputError(f"{path}: found no header row with {wanted}")
 
     def column(self, name: str) -> int | None:
         if self.columns.count(name.lower()) > 1:
@@ -61,7 +60,7 @@ class TextTable:
             for last_line in itertools.islice(self._lines(), self._header_line, None):
                 yield "\n" if last_line.startswith("#") else last_line
 
-        reader = self._split(remembered())
+        reader = csv.reader(remembered(), delimiter=self.separator, skipinitialspace=True)
         with reading(self.path, "a table", csv.Error):
             for row in reader:
                 line = self._header_line + reader.line_num
@@ -72,9 +71,6 @@ class TextTable:
                 if any(field.strip() for field in row[width:]):
                     raise InputError(f"{self.path}, line {line}: has {len(row)} fields, but the header has {width}")
                 yield line, row[:width] + [""] * (width - len(row))
-
-    def _split(self, lines: Iterator[str]) -> "csv._reader":  # type: ignore[name-defined]
-        return csv.reader(lines, delimiter=self._separator, skipinitialspace=True)
 
     def _lines(self) -> Iterator[str]:
         opener: Callable = gzip.open if self.path.suffix == ".gz" else open
@@ -95,6 +91,11 @@ class NumberReader:
 
     def read(self, rows: Rows, columns: list[int]) -> np.ndarray:
         text = rows.fields[:, columns]
+        for space in "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}":  # spreadsheets group thousands with these
+            text = np.strings.replace(text, space, "")
+        dot, comma = np.strings.rfind(text, "."), np.strings.rfind(text, ",")
+        if not self._decimal and (both := (dot >= 0) & (comma >= 0)).any():
+            self._decimal = "." if (dot > comma)[both][0] else ","
         if self._decimal:
             text = self._without_grouping(text)
         for mark in ".,":
@@ -115,7 +116,7 @@ class NumberReader:
     def finish(self) -> None:
         if self._decimal:
             if other := self._first.get("." if self._decimal == "," else ","):
-                raise InputError(f"{other} does not fit {self._key}.decimal")
+                raise InputError(f"{other} does not fit the decimal mark {self._decimal!r}; state {self._key}.decimal")
         elif "," in self._first and ("." in self._first or not self._comma_is_decimal):
             raise InputError(
                 f"{self._first[',']} may have a decimal or a thousands comma; state {self._key}.decimal as ',' or '.'"
@@ -135,7 +136,7 @@ class NumberReader:
         try:
             return np.nan if text.lower() in MISSING else float(text.replace("\N{MINUS SIGN}", "-"))
         except ValueError:
-            grouped = "," in rows.fields[row, columns[column]]
+            grouped = rows.fields[row, columns[column]].count(",") > 1
             hint = f"; if it has thousands separators, state {self._key}.decimal" if grouped else ""
             raise InputError(f"{self._cite(rows, columns, row, column)} is not a number{hint}") from None
 

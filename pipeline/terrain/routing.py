@@ -20,8 +20,9 @@ D8_NODATA = 247
 EIGHT_NEIGHBOURS = np.ones((3, 3), bool)
 LOWEST_LAND_M, HIGHEST_LAND_M = -450, 30_000  # beyond these lie undeclared nodata values
 COAST_M = 2
-# Walling in a DEM that was clipped along its divide floods next to nothing.
-MOST_FLOODED_SHARE = 0.02
+# On a divide, most of the rim stands above the land beside it (half does on a random cut), and walling it in
+# floods little: the mean added depth is given here over the standard deviation of the elevations.
+LEAST_RIDGE_SHARE, MOST_FLOODING = 0.55, 0.005
 
 Neighbourhood = tuple[np.ndarray, np.ndarray]  # rows and columns
 
@@ -69,11 +70,18 @@ def from_dem(raster: Raster, edge: str, outlet_gauges: list[Neighbourhood]) -> I
     if edge == "outlet" or (edge == "auto" and np.isnan(elevation).any()):
         wall = _wall(land, _exits(padded, rim, outlet_gauges))
         surfaces.append(_fill(np.where(land, padded, np.where(wall, high, low))))
-    if len(surfaces) == 2 and np.mean(surfaces[1][land] > surfaces[0][land]) <= MOST_FLOODED_SHARE:
+    if len(surfaces) == 2 and _is_divide(padded, rim, (surfaces[1] - surfaces[0])[land].mean()):
         surfaces.reverse()
     del padded
     while surfaces:
         yield _drainage(_directions(surfaces.pop(0), land, rim, raster), raster.lattice, elevation)
+
+
+def _is_divide(elevation: np.ndarray, rim: np.ndarray, flooding_m: float) -> bool:
+    land = ~np.isnan(elevation)
+    total, share = (ndimage.uniform_filter(values, 7)[rim] for values in (np.nan_to_num(elevation), land.astype(float)))
+    ridge_share = np.mean(elevation[rim] > total / share)
+    return bool(ridge_share >= LEAST_RIDGE_SHARE and flooding_m <= MOST_FLOODING * np.nanstd(elevation))
 
 
 def _without_voids(raster: Raster) -> np.ndarray:

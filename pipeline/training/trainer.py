@@ -51,9 +51,11 @@ def train(settings: Settings, group: Group, stop: StopRequest, say: Callable[[st
         earlier, is_last = group.from_first(claim)
         trainer = _Trainer(Learner(plan_run(settings, group.size, earlier), group), earlier, lock, stop)
         progress = trainer.progress
-        if group.rank == 0:
-            stack.callback(trainer.open_outputs(is_last).close)
         say(trainer.summary())
+        if group.rank == 0:
+            trainer.mend_folder(is_last)
+            if not progress.is_finished(settings.train):
+                stack.callback(trainer.open_monitor().close)
         while not progress.is_finished(settings.train):
             if not trainer.run_epoch():
                 say(f"stopped by a signal; saved at step {trainer.done_steps}")
@@ -89,7 +91,8 @@ class _Trainer:
             f"{len(plan.sampler.issue_steps)} windows ({plan.left_out} left out for want of forcing)"
         ) + (f"\nresuming from step {self.done_steps}" if self.done_steps else "")
 
-    def open_outputs(self, last_is_whole: bool) -> Monitor:
+    def mend_folder(self, last_is_whole: bool) -> None:
+        """Make the other files agree with the checkpoint that the run goes on from."""
         remove_partials(self._folder)
         settings = self._plan.settings
         if not self.done_steps or not (self._folder / "config.yaml").exists():
@@ -97,6 +100,9 @@ class _Trainer:
         if self.done_steps and not last_is_whole:
             save_checkpoint(self._folder / LAST, self._checkpoint())
         self._write_history()
+
+    def open_monitor(self) -> Monitor:
+        settings = self._plan.settings
         self._monitor = Monitor(
             self._folder, self.done_steps, self._plan.sampler.steps_per_epoch, settings.train.epochs
         )

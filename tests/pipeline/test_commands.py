@@ -37,7 +37,8 @@ def test_gpu_commands_import_no_gis_library(tiny):
     script = f"""
 import runpy, sys
 sys.modules.update(dict.fromkeys(["pysheds", "pyflwdir", "rasterio", "pyproj", "dgl", "mpi4py"]))
-for name, arguments in (("train", {[*tiny.arguments, *QUICK, "run=g"]}), ("evaluate", {[*tiny.arguments, "run=g", "device=cpu"]}),
+for name, arguments in (("train", {[*tiny.arguments, *QUICK, "run=g"]}),
+                        ("evaluate", {[*tiny.arguments, "run=g", "device=cpu"]}),
                         ("bench", ["size=tiny", "batch=1", "runs=1", "device=cpu"])):
     sys.argv[1:] = arguments
     runpy.run_module("pipeline." + name, run_name="__main__")
@@ -50,7 +51,7 @@ for name, arguments in (("train", {[*tiny.arguments, *QUICK, "run=g"]}), ("evalu
 
 def test_the_benchmarks_basin_is_a_tree_with_nested_gauges():
     network = random_basin(1288, 18)
-    assert (network.downstream < np.arange(1288)).all()
+    assert (network.downstream.numpy() < np.arange(1288)).all()
     for node, below in zip(network.gauge_node[1:], network.gauge_downstream[1:], strict=True):
         while (node := network.downstream[node]) not in network.gauge_node:
             pass

@@ -59,7 +59,7 @@ def test_the_paper_recipe_gives_the_published_settings_under_any_override():
         ("trian.lr=3", "unknown key trian.lr; did you mean train.lr"),
         ("epochs=3", "did you mean train.epochs"),
         ("basin.forcing.rain.unit=mm", "did you mean basin.forcing.rain.units"),
-        ("basin.forcing.rian.file=x", "rian.*did you mean rain"),
+        ("basin.forcing.rian.file=x", "rian.*did you mean basin.forcing.rain"),
         ("model=hydrogate", "model=hydrogate.*did you mean hydrogat"),
         ("device=gpu", "device=gpu.*cuda"),
         ("basin=dmeo", "did you mean demo"),

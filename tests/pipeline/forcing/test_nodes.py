@@ -62,7 +62,7 @@ def test_a_shower_keeps_its_volume_across_crss(tmp_path_factory, on_nodes, graph
     )
     area_km2 = Geod(ellps="WGS84").polygon_area_perimeter(*corners)[0] / 1e6
     values, filled = on_nodes(file=saved(data, tmp_path_factory.mktemp("r")))
-    np.testing.assert_allclose(values @ graph.area_km2, 10 * area_km2, rtol=0.01)
+    np.testing.assert_allclose(values @ graph.area_km2, 10 * area_km2, rtol=0.003)
     assert not filled.any()
 
 

@@ -48,7 +48,7 @@ def test_scores_follow_from_the_forecasts_and_the_raw_file(shared_tiny):
     pooled = pd.read_csv(shared_tiny.run() / "summary.csv").iloc[0]
     assert (pooled.scope, pooled.forecast) == ("stitched, all gauges pooled", "model")
     assert pooled.nse == pytest.approx(
-        1 - ((stitched.discharge - stitched.observed) ** 2).mean() / stitched.observed.var(), rel=1e-4
+        float(1 - ((stitched.discharge - stitched.observed) ** 2).mean() / stitched.observed.var()), rel=1e-4
     )
 
 

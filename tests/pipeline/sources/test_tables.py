@@ -100,6 +100,12 @@ def test_the_keys_that_messages_name_settle_the_doubt(tmp_path):
     assert read(tmp_path, spelled("%d/%m/%Y %H:%M", early), dayfirst=True).index.tolist() == early.tolist()
 
 
+@pytest.mark.parametrize(("big", "small"), [("1,200.5", "0.25"), ("1.200,5", "0,25"), ("1\xa0200,5", "0,25")])
+def test_thousands_separators_that_leave_no_doubt_are_read(tmp_path, big, small):
+    text = f"time;007;Ab\n2020-01-01 01:00;{small};{big}\n"
+    assert read(tmp_path, text).iloc[0].tolist() == [0.25, 1200.5]
+
+
 def test_gzip_is_read_and_a_cut_one_refused(tmp_path):
     packed = gzip.compress(CLEAN.encode())
     np.testing.assert_array_equal(read(tmp_path, packed, file="q.csv.gz"), VALUES)
@@ -165,7 +171,14 @@ def gauges(tmp_path, text, **options):
     return [(gauge.id, gauge.x, gauge.y, np.nan_to_num(gauge.area_km2), gauge.downstream_id) for gauge in table.gauges]
 
 
-@pytest.mark.parametrize("text", [GAUGES, "My gauges\n\n" + GAUGES.upper().replace(",", ";").replace(".", ",")])
+@pytest.mark.parametrize(
+    "text",
+    [
+        GAUGES,
+        GAUGES.replace("area_km2,downstream_id", "Area (km²),Downstream ID"),
+        "My gauges\n\n" + GAUGES.upper().replace(",", ";").replace(".", ","),
+    ],
+)
 def test_gauge_ids_keep_their_zero(tmp_path, text):
     assert gauges(tmp_path, text) == [
         ("01", 8.5, 45.25, 10.5, "02"),
@@ -186,6 +199,7 @@ def test_links_pass_over_an_excluded_gauge(tmp_path):
         ("30,\n", "30,\n03,1,1,1,\n", "listed twice"),
         ("8.5", "", "no position"),
         ("lat", "north", "no header row"),
+        ("area_km2", "area_mi2", "has a column area_mi2 but no area_km2"),
     ],
 )
 def test_a_bad_gauge_table_is_refused_by_name(tmp_path, old, new, message):

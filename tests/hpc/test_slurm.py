@@ -1,0 +1,203 @@
+"""Against real Slurm daemons: run by `make test-cluster`."""
+
+import contextlib
+import os
+import re
+import signal
+import subprocess
+import sys
+import time
+from pathlib import Path
+
+import pandas as pd
+import psutil
+import pytest
+
+from tests.support import QUICK, ROOT, call, losses, need, same_weights, wait_for
+
+pytestmark = pytest.mark.cluster
+RUN = (*QUICK, "train.epochs=8", "train.epoch_steps=40", "recipe=default", "train.batch=8")
+TWO_NODES = ("launcher=slurm", "nodes=2", "tasks_per_node=1")
+SHRUNK = ("--nodes=2", "--ntasks-per-node=1")
+
+
+def slurm(*command):
+    return subprocess.check_output(list(map(str, command)), text=True, cwd=ROOT).strip()
+
+
+@pytest.fixture(autouse=True)
+def throw_away_cluster():
+    need(os.environ.get("THALWEG_TEST_SLURM"), "run under tests/with_slurm.sh")
+    yield
+    slurm("scancel", "--me")
+    wait_for(lambda: not slurm("squeue", "-h"), poll=0.5)
+
+
+class Job:
+    def __init__(self, job_id, log):
+        self.id, self.log = job_id, Path(log)
+
+    def field(self, name):
+        return re.search(rf"\b{name}=(\S+)", slurm("scontrol", "show", "job", self.id))[1]
+
+    def text(self):
+        return self.log.read_text() if self.log.exists() else ""
+
+    def end(self):
+        """Its last state, once it has stayed out of the queue."""
+
+        def gone():
+            return self.id not in slurm("squeue", "-h", "-r", "-o", "%i").split()
+
+        wait_for(lambda: gone() and not time.sleep(1) and gone(), 600, poll=0.5)
+        return self.field("JobState")
+
+    def ranks(self):
+        wait_for(lambda: "epoch 1/" in self.text())
+        found = {}
+        for process in psutil.process_iter(["cmdline", "environ", "name"]):
+            env = process.info["environ"] or {}
+            if env.get("SLURM_JOB_ID") == self.id and process.info["name"].startswith("python"):
+                found[int(env["SLURM_PROCID"])] = process
+        return [found[rank] for rank in sorted(found)]
+
+
+def submit(site, capsys, command, *arguments):
+    capsys.readouterr()
+    site.call(command, *arguments)
+    return [Job(*found) for found in re.findall(r"submitted job (\S+), log (.+)", capsys.readouterr().out)]
+
+
+def sbatch(log, *options_and_arguments):
+    options = [text for text in options_and_arguments if text.startswith("--")]
+    arguments = [text for text in options_and_arguments if not text.startswith("--")]
+    return Job(
+        slurm("sbatch", "--parsable", f"--output={log}", *SHRUNK, *options, "jobs/train_crb_64gpu.sh", *arguments), log
+    )
+
+
+def crawl(ranks, until):
+    """Let the ranks run a fiftieth of the time, so that a short training lasts until Slurm acts."""
+    deadline = time.monotonic() + 240
+    with contextlib.suppress(psutil.NoSuchProcess):
+        while not until():
+            assert time.monotonic() < deadline
+            for number, pause in ((signal.SIGSTOP, 1), (signal.SIGCONT, 0.02)):
+                for rank in ranks:
+                    rank.send_signal(number)
+                time.sleep(pause)
+
+
+@pytest.fixture(scope="module")
+def undisturbed(shared_tiny, tmp_path_factory):
+    site = shared_tiny.copy(tmp_path_factory.mktemp("calm") / "site")
+    job = sbatch(site.root / "log", *site.arguments, *RUN, "run=r")
+    assert job.end() == "COMPLETED", job.text()
+    return site.run("r")
+
+
+def assert_as_undisturbed(job, site, undisturbed):
+    assert job.end() == "COMPLETED", job.text()
+    assert "resuming from step" in job.text()
+    assert all(same_weights(site.run("r") / name, undisturbed / name) for name in ("last.pt", "best.pt"))
+    assert (losses(site.run("r")) == losses(undisturbed)).all()
+
+
+def test_the_job_script_is_accepted_as_it_stands():
+    answer = subprocess.run(
+        ["sbatch", "--test-only", "jobs/train_crb_64gpu.sh"], capture_output=True, text=True, cwd=ROOT
+    )
+    assert answer.returncode == 0
+    assert "nid[01-16]" in answer.stderr
+
+
+def test_the_job_script_trains_an_epoch_of_cance(real_data, tmp_path):
+    arguments = [f"basin={real_data / 'cance/basin.yaml'}", f"out={tmp_path}"]
+    call("preprocess", *arguments)
+    job = sbatch(tmp_path / "log", *arguments, "train.batch=8", "train.epochs=1", "device=cpu")
+    assert job.end() == "COMPLETED", job.text()
+    assert "2 x cpu, batch 8, 115 steps per epoch" in job.text()
+    assert (losses(tmp_path / "cance/runs/hydrogat") < 0.2).tolist() == [[True, True]]
+
+
+def test_a_job_without_usable_gpus_stops(tiny):
+    job = sbatch(tiny.root / "log", "--export=ALL,CUDA_VISIBLE_DEVICES=", *tiny.arguments, "run=r")
+    assert job.end() == "FAILED"
+    assert re.search(r"error: rank \d .*has no usable GPU", job.text())
+    assert not tiny.run("r").exists()
+
+
+@pytest.mark.parametrize("warning", [[], ["slurm.signal=WINCH@1"]], ids=["warned", "unwarned"])
+def test_a_time_out_requeues(tiny, capsys, undisturbed, warning):
+    (job,) = submit(tiny, capsys, "train", *RUN, *TWO_NODES, "run=r", "slurm.time=1", *warning)
+    crawl(job.ranks(), lambda: job.field("JobState") != "RUNNING")
+    assert_as_undisturbed(job, tiny, undisturbed)
+    assert int(job.field("Restarts")) >= 1
+
+
+@pytest.mark.parametrize("user_signal", [True, False])
+def test_a_preemption_requeues(tiny, capsys, undisturbed, user_signal):
+    conf = Path(os.environ["SLURM_CONF"])
+    conf.write_text(re.sub(r"#?(SlurmctldParameters=preempt)", r"\1" if user_signal else r"#\1", conf.read_text()))
+    slurm("scontrol", "reconfigure")
+    assert ("preempt_send_user_signal" in slurm("scontrol", "show", "config")) == user_signal
+    # One case through each way of submitting.
+    job = (
+        sbatch(tiny.root / "log", *tiny.arguments, *RUN, "run=r")
+        if user_signal
+        else submit(tiny, capsys, "train", *RUN, *TWO_NODES, "run=r")[0]
+    )
+    ranks = job.ranks()
+    slurm("sbatch", "-p", "urgent", "-w", job.field("NodeList"), "--exclusive", "--output=/dev/null", "--wrap", "true")
+    crawl(ranks, lambda: job.field("JobState") != "RUNNING" or job.field("PreemptTime") != "None")
+    assert_as_undisturbed(job, tiny, undisturbed)
+    assert "stopped by a signal; saved" in job.text()
+
+
+def test_a_killed_rank_ends_the_job_and_a_rerun_finishes_it(tiny, capsys, undisturbed):
+    (job,) = submit(tiny, capsys, "train", *RUN, *TWO_NODES, "run=r")
+    job.ranks()[1].kill()
+    assert job.end() == "FAILED"
+    assert "task 1: Killed" in job.text()
+    assert_as_undisturbed(submit(tiny, capsys, "train", *RUN, *TWO_NODES, "run=r")[0], tiny, undisturbed)
+
+
+def test_scancel_saves_and_does_not_requeue(tiny, capsys):
+    (job,) = submit(tiny, capsys, "train", *RUN, *TWO_NODES, "run=r")
+    job.ranks()
+    slurm("scancel", job.id)
+    assert (job.end(), job.field("Restarts")) == ("CANCELLED", "0")
+    assert "stopped by a signal; saved" in job.text()
+
+
+def test_one_command_submits_a_chain_with_a_sweep_as_an_array(tiny, capsys):
+    out = tiny.root / "fresh"
+    jobs = submit(tiny, capsys, "submit", *QUICK, f"out={out}", "tasks_per_node=1", "sweep.seed=[0,1]")
+    assert ["_" in job.id for job in jobs] == [False, True, True, True, True]
+    assert [job.end() for job in jobs] == ["COMPLETED"] * 5
+    first, second = (pd.read_csv(out / f"tiny/runs/hydrogat-seed={seed}/scores.csv") for seed in (0, 1))
+    assert (first.nse != second.nse).all()
+
+
+def test_a_two_point_scaling_report(tiny):
+    tiny.call("scaling", "gpus=[1,2]", "tasks_per_node=1", "device=cpu", "steps=5", "mode=weak")
+    folder = tiny.folder / "scaling/hydrogat-weak"
+    table = pd.read_csv(folder / "scaling.csv")
+    assert (table.status.tolist(), table.nodes.tolist(), table.batch.tolist()) == (["ok", "ok"], [1, 2], [8, 16])
+    assert table.all_reduce_ms[1] > 0
+    assert "gloo" in (folder / "scaling.md").read_text()
+    assert (folder / "scaling.png").read_bytes().startswith(b"\x89PNG")
+
+
+def test_a_scaling_point_that_fails_is_shown_as_failed(tiny):
+    with pytest.raises(SystemExit):
+        tiny.call("scaling", "gpus=[1]", "slurm.export=ALL,CUDA_VISIBLE_DEVICES=")
+    assert pd.read_csv(tiny.folder / "scaling/hydrogat-strong/scaling.csv").status.tolist() == ["failed"]
+
+
+@pytest.mark.parametrize("plugin", ["pmi2", "none"])
+def test_preprocessing_under_srun(tiny, plugin):
+    command = ["srun", "-n2", f"--mpi={plugin}", sys.executable, "-m", "pipeline.preprocess", *tiny.arguments]
+    done = subprocess.run([*command, "basin.terrain.cell_km=3"], capture_output=True, text=True, timeout=300)
+    assert (done.returncode == 0) == (plugin == "pmi2")
+    assert done.stdout.count("rain: wrote 2 of 2") == 1 if plugin == "pmi2" else "try srun --mpi=pmi2" in done.stderr

@@ -1,0 +1,77 @@
+import shlex
+import subprocess
+
+import pytest
+
+from hpc.errors import ClusterError
+from hpc.site import load_site
+from hpc.slurm import minutes
+from pipeline.errors import InputError
+from tests.support import ROOT, snapshot
+
+DRY = ("launcher=slurm", "dry_run=true", "run=new")
+
+
+def test_a_dry_run_prints_the_cost_and_the_script_and_writes_nothing(tiny, capsys):
+    before = snapshot(tiny.root)
+    tiny.call("train", *DRY, "nodes=16", "site=perlmutter", "slurm.account=m1", "slurm.time=30", "sweep.seed=[0,1,2]")
+    printed = capsys.readouterr().out
+    for expected in (
+        "64 ranks, batch 64, 15 steps per epoch",
+        "24 node-hours",
+        "module load pytorch",
+        "run=new-seed=2",
+    ):
+        assert expected in printed
+    for option in ("nodes=16", "account=m1", "constraint=gpu", "gpus-per-node=4", "array=0-2", "time=30", "requeue"):
+        assert f"#SBATCH --{option}" in printed
+    assert printed.count("#SBATCH --time") == printed.count("#SBATCH --nodes") == 1
+    assert snapshot(tiny.root) == before
+
+
+def test_a_folder_name_cannot_escape_into_the_script(tiny, capsys):
+    out = tiny.root / "it's $(touch x); `y`"
+    (tiny.root / "out").rename(out)
+    tiny.call("train", *DRY, f"out={out}")
+    srun = next(line for line in capsys.readouterr().out.splitlines() if line.startswith("srun"))
+    words = subprocess.check_output(["bash", "-c", srun.replace("srun", "printf '%s\\n'", 1)], text=True).splitlines()
+    assert words == shlex.split(srun)[1:]
+    assert words[-1] == str(out / "tiny/slurm")
+
+
+@pytest.mark.parametrize(
+    ("arguments", "message"),
+    [
+        (["nodes=16", "train.batch=8"], "multiple of the 64 ranks, such as 64"),
+        (["basin.name=unprepared"], "run pipeline.preprocess first"),
+        (["out=/proc/results"], "cannot be written"),
+        (["run=hydrogat", "seed=3"], "holds a different run"),
+        (["sweep.train.lr=[0.1,fast]"], "train.lr=fast"),
+        (["sweep.sed=[1,2]"], "did you mean seed"),
+        (["sweep.seed=[1,1]"], "two runs would be named"),
+        (["site=mars"], "none of generic, perlmutter"),
+        (["slurm.time=soon"], "not a time limit"),
+        (["slurm.comment=a\nrm -r x"], "not an sbatch option"),
+        (["slurm.nodes=4"], "use nodes="),
+        (["launcher=none", "dry_run=false", "nodes=2"], "need launcher="),
+    ],
+)
+def test_faults_are_found_before_the_queue(shared_tiny, arguments, message):
+    with pytest.raises((InputError, ClusterError), match=message):
+        shared_tiny.call("train", *DRY, *arguments)
+
+
+def test_a_chain_checks_the_raw_files_first(tiny):
+    tiny.rain.unlink()
+    with pytest.raises(InputError, match=r"rain-\*\.nc: no such file"):
+        tiny.call("submit", "dry_run=true")
+
+
+def test_time_limits_are_read_as_slurm_does():
+    assert [minutes(limit) for limit in ("90", "1:30", "2:00:30", "1-2", "1-0:30")] == [90, 1.5, 120.5, 1560, 1470]
+
+
+def test_the_job_script_has_the_profiles_options():
+    script = load_site(str(ROOT / "jobs/train_crb_64gpu.sh")).options
+    assert load_site("perlmutter").options.items() <= script.items(), "run `make jobs`"
+    assert (script["nodes"], script["ntasks-per-node"], script["gpus-per-node"]) == ("16", "4", "4")
