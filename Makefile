@@ -1,15 +1,14 @@
 PYTHON ?= python3
-# The release that the tests run on. For another, or for a cluster's own: make venv TORCH=torch
+# The release that the tests run on. For the newest: make venv TORCH=torch
 TORCH ?= torch==2.13.0
-VENV_FLAGS ?=
 BIN := .venv/bin
 
 .PHONY: venv demo test test-cluster lint jobs
 
 venv: .venv/.installed
 
-.venv/.installed: setup.cfg
-	$(PYTHON) -m venv $(VENV_FLAGS) .venv
+.venv/.installed:
+	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip install --quiet --editable '.[dgl,test,dev]'
 	@echo "Compiling the terrain libraries, which takes a minute or two"
@@ -32,8 +31,11 @@ lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
+	shellcheck --external-sources jobs/*.sh hpc/sites/*.sh tests/*.sh .ci/run
 
 # sbatch reads options only from the script itself, so the site's are copied in.
 jobs:
-	grep '^#SBATCH' hpc/sites/perlmutter.sh | sed -i -e '/^# begin site/r /dev/stdin' \
-		-e '/^# begin site/,/^# end site/{/^#SBATCH/d}' jobs/train_crb_64gpu.sh
+	for script in $$(grep -l '^# begin site' jobs/*.sh); do \
+		grep '^#SBATCH' hpc/sites/perlmutter.sh | sed -i -e '/^# begin site/r /dev/stdin' \
+			-e '/^# begin site/,/^# end site/{/^#SBATCH/d}' $$script; \
+	done

@@ -33,3 +33,10 @@ def load_site(name: str | None) -> Site:
         elif line.strip() and not line.startswith("#"):
             setup.append(line)
     return Site(options, setup)
+
+
+def environment_options() -> dict[str, str]:
+    """What sbatch would take from its variables, over a script's own options. submitit hides them from it."""
+    names = {name: name.lower() for name in ("ACCOUNT", "QOS", "PARTITION", "RESERVATION", "CONSTRAINT")}
+    names["TIMELIMIT"] = "time"
+    return {option: value for name, option in names.items() if (value := os.environ.get(f"SBATCH_{name}"))}

@@ -18,12 +18,14 @@ def main(settings: Settings, arguments: list[str]) -> None:
     from pipeline.inference.netcdf import write_forecasts, write_stitched
     from pipeline.report.scores import headline, lead_scores, summary_scores
 
-    period = settings.evaluate.period
-    folder = settings.run_folder if period == "test" else settings.run_folder / period
+    chosen = (settings.evaluate.period, settings.evaluate.checkpoint)
+    folder = settings.run_folder / "-".join(name for name in chosen if name not in ("test", "best"))
     with contextlib.ExitStack() as stack:
         with process_group(settings.device, settings.timeout_minutes) as group:
             if group.rank == 0:
-                load_run(settings)  # a mistyped run should leave no folder behind
+                _, prepared, _ = load_run(settings)  # before the lock, so that a mistyped run leaves no folder
+                for remark in prepared.remarks(settings.basin):
+                    cli.say(remark)
                 stack.enter_context(FolderLock(settings.run_folder))
             cast = hindcast(settings, group)
         if cast is None:

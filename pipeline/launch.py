@@ -8,16 +8,17 @@ import tempfile
 from pathlib import Path
 
 from hpc import local, slurm
-from hpc.site import load_site
+from hpc.site import environment_options, load_site
 from pipeline import cli
 from pipeline.conf.load import load, split_arguments
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.inference.hindcast import load_run
-from pipeline.training.plan import settle_batch
-from pipeline.training.run import latest_checkpoint, plan_run
+from pipeline.training.run import latest_checkpoint, plan_run, settle_run
 
 _LAUNCH_KEYS = ("launcher", "nodes", "tasks_per_node", "site", "slurm", "sweep", "dry_run")
+# Sweeping any other key of the basin needs other prepared files, so each value gets a basin folder of its own.
+_SHARE_PREPARED_FILES = ("basin.window", "basin.months", "basin.name")
 
 
 def launch(stages: list[str], settings: Settings, arguments: list[str]) -> None:
@@ -27,9 +28,11 @@ def launch(stages: list[str], settings: Settings, arguments: list[str]) -> None:
     on_slurm = settings.launcher != "local"
     per_node = tasks_per_node(settings, on_slurm)
     ranks, runs = settings.nodes * per_node, sweep_runs(settings, arguments)
-    for run in [load(Settings, run) for run in runs]:
+    loaded = [load(Settings, run) for run in runs]
+    for run in loaded:
         _check(stages, run, ranks)
-    plans = {stage: [job_arguments(arguments)] if stage == "preprocess" else runs for stage in stages}
+    by_basin = list({run.basin_folder: own for run, own in zip(loaded, runs, strict=True)}.values())
+    plans = {stage: by_basin if stage == "preprocess" else runs for stage in stages}
     if on_slurm:
         return _submit(plans, settings, per_node)
     for stage, argument_lists in plans.items():
@@ -56,16 +59,29 @@ def sweep_runs(settings: Settings, arguments: list[str]) -> list[list[str]]:
             raise InputError(f"sweep.{key}: " + ("cannot be swept" if values else "lists no value"))
     if not settings.sweep:
         return [common]
-    runs = {}
+    runs: dict[tuple[Path, str], list[str]] = {}
     for values in itertools.product(*settings.sweep.values()):
-        chosen = dict(zip(settings.sweep, values, strict=True))
-        swept = [f"{key}={value}" for key, value in chosen.items()]
-        stem = settings.run or chosen.get("model", settings.model.name)
-        labels = [re.sub(r"[^\w.=+-]", "_", text) for text in swept if settings.run or not text.startswith("model=")]
-        if (name := "-".join([stem, *labels])) in runs:
+        swept = [f"{key}={value}" for key, value in zip(settings.sweep, values, strict=True)]
+        own = load(Settings, [*common, *swept])
+        of_basin = [text for text in swept if text.startswith("basin.") and not text.startswith(_SHARE_PREPARED_FILES)]
+        of_run = [text for text in swept if text not in of_basin and not text.startswith("basin=")]
+        name = _labelled(
+            own.run or own.model.name, [text for text in of_run if own.run or not text.startswith("model=")]
+        )
+        basin_name = _labelled(own.basin.name, [text.removeprefix("basin.") for text in of_basin])
+        if (own.out / basin_name, name) in runs:
             raise InputError(f"sweep: two runs would be named {name}")
-        runs[name] = [*common, *swept, f"run={name}"]
+        runs[own.out / basin_name, name] = [
+            *common,
+            *swept,
+            *[f"basin.name={basin_name}"] * bool(of_basin),
+            f"run={name}",
+        ]
     return list(runs.values())
+
+
+def _labelled(stem: str, swept: list[str]) -> str:
+    return "-".join([stem, *(re.sub(r"[^\w.=+-]", "_", text) for text in swept)])
 
 
 def tasks_per_node(settings: Settings, on_slurm: bool) -> int:
@@ -89,7 +105,7 @@ def slurm_request(
     for option, key in (("nodes", "nodes"), ("ntasks", "nodes"), ("ntasks-per-node", "tasks_per_node")):
         if option in own:
             raise InputError(f"slurm.{option}: use {key}= instead, so that the batch is checked against it")
-    options = {"job-name": f"{stage}-{settings.basin.name}", "time": "04:00:00"} | site.options
+    options = {"job-name": f"{stage}-{settings.basin.name}", "time": "04:00:00"} | site.options | environment_options()
     if settings.device == "cpu" or stage == "preprocess":
         options = {key: value for key, value in options.items() if key not in ("gpus-per-node", "gres")}
     elif "gpus-per-node" in options:
@@ -118,10 +134,12 @@ def _check(stages: list[str], settings: Settings, ranks: int) -> None:
         for section in (basin.terrain, basin.gauges, basin.discharge, *basin.forcing.values()):
             named_files(section)
         if "train" in stages:
-            batch = settle_batch(settings, ranks).train.batch
+            batch = settle_run(settings, ranks, latest_checkpoint(settings.run_folder, cli.say)[0]).train.batch
             cli.say(f"{settings.run_folder}: {ranks} ranks, batch {batch}; preprocessing settles the steps per epoch")
     elif stages[0] == "train":
         plan = plan_run(settings, ranks, latest_checkpoint(settings.run_folder, cli.say)[0])
+        for remark in plan.prepared.remarks(settings.basin):
+            cli.say(remark)
         cli.say(
             f"{settings.run_folder}: {ranks} ranks, batch {plan.sampler.lanes}, "
             f"{plan.sampler.steps_per_epoch} steps per epoch, at most {settings.train.epochs} epochs"
@@ -148,7 +166,7 @@ def _submit(plans: dict[str, list[list[str]]], settings: Settings, per_node: int
                 continue
             jobs = slurm.submit(request)
             submitted.append(jobs[0].job_id.partition("_")[0])
-            after = f"{'aftercorr' if len(jobs) > 1 else 'afterok'}:{submitted[-1]}"
+            after = f"{'aftercorr' if stage == 'train' and len(jobs) > 1 else 'afterok'}:{submitted[-1]}"
             for job in jobs:
                 cli.say(f"{stage}: submitted job {job.job_id}, log {job.log}")
     except Exception:

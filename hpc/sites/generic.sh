@@ -1,3 +1,4 @@
+# shellcheck shell=bash
 # Copy this file, edit it, and pass site=PATH.
 # The #SBATCH lines are each job's defaults: add --account, --partition, --qos or --constraint as your site needs.
 # Ask for GPUs per node, one for each task; binding them per task breaks NCCL.

@@ -1,5 +1,6 @@
+# shellcheck shell=bash
 # NERSC's Perlmutter. The #SBATCH lines are each job's defaults; the rest runs at the start of each job.
-# To charge a project other than your default one, add a line like the others with --account=m1234.
+# Name the project to charge in SBATCH_ACCOUNT, or add a line like the others with --account=m1234.
 # After changing an #SBATCH line, run `make jobs` to copy it into jobs/.
 #SBATCH --constraint=gpu
 #SBATCH --qos=regular

@@ -9,6 +9,8 @@ from models.interface import Inputs, Network
 
 # Node-steps that a CPU works on at a time, so that intermediate results stay in its cache.
 CPU_BLOCK = 32_000
+# The most series that one launch of CUDA's attention kernels takes.
+CUDA_SERIES = 65_535
 
 
 class Predictor(nn.Module):
@@ -83,7 +85,7 @@ class HydroGat(nn.Module):
     def _encode(self, series: Tensor) -> list[Tensor]:
         """Encode every node. Returns consecutive runs of steps, each (nodes, steps, batch, width)."""
         nodes, batch, past, _ = series.shape
-        block = nodes * batch * past if series.is_cuda else CPU_BLOCK
+        block = CUDA_SERIES * past if series.is_cuda else CPU_BLOCK
         by_node_block = [
             self.encoder(part.flatten(0, 1))
             .unflatten(0, (-1, batch))

@@ -6,7 +6,7 @@ import unicodedata
 import zoneinfo
 from datetime import date
 from pathlib import Path
-from typing import Annotated, Literal, Self
+from typing import Annotated, Any, Literal, Self
 
 from pydantic import (
     AfterValidator,
@@ -15,6 +15,7 @@ from pydantic import (
     Field,
     PositiveFloat,
     PositiveInt,
+    PrivateAttr,
     ValidationInfo,
     field_validator,
     model_validator,
@@ -173,6 +174,23 @@ class Basin(Section):
     window: Window = Window()
     simulation: Simulation | None = None
     """What `pipeline.simulate` makes up; marks all results as simulated."""
+    _typed_keys: tuple[str, ...] = PrivateAttr(default=())
+
+    def model_post_init(self, context: Any) -> None:
+        self._typed_keys = tuple(context["typed_keys"]) if context else ()
+
+    def was_typed(self, key: str) -> bool:
+        """Whether the dotted key came from an argument, and not from the basin file."""
+        return any(f"{key}.".startswith(f"{typed}.") for typed in self._typed_keys if typed != "basin")
+
+    @model_validator(mode="after")
+    def _whole_sub_catchments(self) -> Self:
+        if self.gauges.exclude and any(source.zones == "gauges" for source in self.forcing.values()):
+            raise ValueError(
+                "with zones: gauges, an excluded gauge's land would get another gauge's forcing; "
+                "list it in gauges.accept and empty its discharge column instead"
+            )
+        return self
 
     @field_validator("step")
     @classmethod

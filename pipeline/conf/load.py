@@ -53,7 +53,7 @@ def load(settings: type[S], arguments: Sequence[str]) -> S:
     if takes_basin and "basin" in given:
         basin_file, folders = _find_basin(given["basin"], Path(given.get("data", "data")).expanduser())
         tree = {"basin": _read_basin(basin_file)}
-        context = {"locate": _locator(folders, set(given.values()))}
+        context = {"locate": _locator(folders, set(given.values())), "typed_keys": list(given)}
     if given.get("recipe") == "paper":
         recipe = dict(PAPER_RECIPES.get(given.get("model", given.get("model.name", "hydrogat")), {}))
         if given.get("basin.step", tree.get("basin", {}).get("step")) not in ("1h", "1H", "60min"):
@@ -65,7 +65,7 @@ def load(settings: type[S], arguments: Sequence[str]) -> S:
         key, message = explain(error, settings)
         if key.startswith("basin") and basin_file is None and takes_basin:
             raise InputError(f"basin is missing: give a basin file or one of {', '.join(packaged_names())}") from None
-        raise InputError(f"{basin_file}: {message}" if key.startswith("basin.") else message) from None
+        raise InputError(f"{basin_file}: {message}" if key.startswith("basin") else message) from None
 
 
 def packaged_names() -> list[str]:

@@ -64,8 +64,8 @@ def explain(error: ValidationError, settings: type[BaseModel]) -> tuple[str, str
         close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.85)
         return name, f"unknown key {name}; did you mean {nearest(name, close or same_leaf or list(known))}?"
     if problem["loc"][-1:] == ("[key]",):
-        close = nearest(value, re.findall(r"'(\w+)'", message))
-        return name, f"unknown key {name}; did you mean {name.removesuffix(value)}{close}?"
+        member = nearest(value, re.findall(r"'(\w+)'", message))
+        return name, f"unknown key {name}; did you mean {name.removesuffix(value)}{member}?"
     if problem["type"] == "missing":
         return name, f"{name} is missing" + (" a value" if isinstance(problem["loc"][-1], int) else "")
     if problem["type"] in ("model_type", "dict_type"):

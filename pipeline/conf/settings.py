@@ -56,7 +56,7 @@ class Train(Section):
     """Global batch, a multiple of the ranks; by default the least from 8 up, or for `paper` 8 per rank."""
     micro_batch: PositiveInt | None = None
     """Most windows in one pass; by default what fits the device."""
-    lr: PositiveFloat = 0.003
+    lr: PositiveFloat = 0.01
     """Peak learning rate of AdamW."""
     schedule: Literal["cosine", "constant"] = "cosine"
     weight_decay: float = Field(default=1e-4, ge=0)
@@ -76,6 +76,7 @@ class Evaluate(Section):
     period: PeriodName = "test"
     """The period to score; results of the other two go to a subfolder."""
     checkpoint: Literal["best", "last"] = "best"
+    """Results of `last` go to a subfolder."""
 
 
 class Settings(Section):

@@ -33,6 +33,7 @@ class Hindcast:
     observed: np.ndarray  # (valid steps, gauges), NaN where missing
     left_out: int
     simulated: bool
+    weights: str  # which checkpoint made it
 
     @property
     def valid_steps(self) -> np.ndarray:
@@ -97,4 +98,6 @@ def hindcast(settings: Settings, group: Group) -> Hindcast | None:
     persistence = carried_forward(discharge, scaler.mean_discharge)[rows]
     observed = discharge[rows[0] + 1 : rows[-1] + window.future + 1]
     simulated = index.simulated or checkpoint.simulated
-    return Hindcast(steps, index.step_s, graph.gauges.id, forecast, persistence, observed, left_out, simulated)
+    epochs = f"{len(checkpoint.progress['history'])} of at most {checkpoint.config['train']['epochs']} epochs"
+    weights = f"{settings.evaluate.checkpoint}.pt, after {epochs}"
+    return Hindcast(steps, index.step_s, graph.gauges.id, forecast, persistence, observed, left_out, simulated, weights)

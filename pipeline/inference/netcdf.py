@@ -47,6 +47,7 @@ def _write(path: Path, data: xr.Dataset, cast: Hindcast, title: str) -> None:
         title=title,
         source="Thalweg, on simulated data" if cast.simulated else "Thalweg",
         comment="A hindcast: observed forcing stands in for its forecast. Sub-daily stamps end their step, in UTC.",
+        weights=cast.weights,
         format_version=FORMAT_VERSION,
     )
     with atomic(path) as partial:

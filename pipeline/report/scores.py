@@ -65,6 +65,6 @@ def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> st
         f"NSE by gauge and lead, with persistence in brackets{', on SIMULATED data' * cast.simulated}\n"
         f"{table.to_string()}\n"
         f"NSE stitched over all leads and pooled over all gauges, which flatters: {pooled}\n"
-        f"{len(cast.issue_steps)} issue times, {cast.left_out} left out for want of forcing. "
+        f"Weights: {cast.weights}. {len(cast.issue_steps)} issue times, {cast.left_out} left out for want of forcing.\n"
         "This is a hindcast: the observed forcing stands in for its forecast."
     )

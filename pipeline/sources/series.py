@@ -12,6 +12,9 @@ from pipeline.errors import InputError
 from pipeline.sources.stamps import Stamps, in_utc, interval_s
 from pipeline.sources.units import QUANTITIES, conversion
 
+# This many equal distances between stamps are another interval, and not gaps.
+REGULAR_RUN = 4
+
 
 class Part(Protocol):
     """One file: a row of values for each stamp."""
@@ -42,8 +45,9 @@ class Series:
                 seconds = seconds + min(interval, step_s)
             steps = -(-seconds // step_s) - (step_s == DAY_S)
         # Gauges may report irregularly, but forcing and daily means stand for whole intervals.
-        if name != "discharge" or interval >= DAY_S > step_s:
+        if name != "discharge" or interval >= DAY_S:
             _require_whole_steps(source.file, seconds, interval, step_s)
+        _require_one_interval(source.file, wall, interval, self._is_depth)
         self.records_per_step = max(1, step_s // interval)
         self._convert = [conversion(part.path, name, part.units, source, interval, key) for part in parts]
 
@@ -103,3 +107,17 @@ def _require_whole_steps(path: Path, seconds: np.ndarray, interval: int, step_s:
         )
     for stray in seconds[seconds % interval != 0][:1]:
         raise InputError(f"{path}: the stamp {label(stray)} UTC is not on its {interval / 3600:g} h steps")
+
+
+def _require_one_interval(path: Path, wall_s: np.ndarray, interval: int, is_depth: bool) -> None:
+    """A 6-hour total would pass for one hour's rain, and a daily mean for the flow at its day's first instant."""
+    stamps = np.unique(wall_s)
+    gaps = np.diff(stamps)
+    coarse = (gaps > interval) & (is_depth | ((gaps == DAY_S) & (stamps[1:] % DAY_S == 0)))
+    if len(gaps) >= REGULAR_RUN:
+        runs = np.lib.stride_tricks.sliding_window_view(gaps, REGULAR_RUN)
+        for first in np.flatnonzero(coarse[: len(runs)] & (np.ptp(runs, 1) == 0))[:1]:
+            raise InputError(
+                f"{path}: mixes values every {interval / 3600:g} h with values every {gaps[first] / 3600:g} h, "
+                f"from {label(stamps[first])}; give one interval throughout"
+            )

@@ -14,6 +14,14 @@ from pipeline.sources.stamps import StampReader
 from pipeline.sources.text import NumberReader, TextTable
 
 _TIME_NAMES = ("datetime", "date_time", "timestamp", "date", "time")
+_ZONE_NAMES = ("tz_cd", "tz", "timezone", "time_zone")
+# The codes that USGS writes.
+_STANDARD_HOURS_WEST = {"A": 4, "E": 5, "C": 6, "M": 7, "P": 8, "AK": 9, "H": 10}
+_ZONE_CODES = {
+    f"{zone}{kind}T": f"-{hours - (kind == 'D'):02d}:00"
+    for zone, hours in _STANDARD_HOURS_WEST.items()
+    for kind in "SD"
+}
 
 
 class TablePart:
@@ -28,10 +36,15 @@ class TablePart:
         self.present = [index for index, column in enumerate(columns) if column is not None]
         named = [column for name in _TIME_NAMES if (column := table.column(name)) is not None]
         split = {"date", "time"} <= set(table.columns) and len(named) == 2
+        zone = next((column for name in _ZONE_NAMES if (column := table.column(name)) is not None), None)
         stamps, numbers = StampReader(path, source.dayfirst, key), NumberReader(table, source.decimal, key)
         for rows in table.chunks():
             text = rows.fields[:, named[0] if named else 0]
-            stamps.read(rows.lines, text + " " + rows.fields[:, named[1]] if split else text)
+            if split:
+                text = text + " " + rows.fields[:, named[1]]
+            if zone is not None:
+                text = text + [_ZONE_CODES.get(code.upper(), f" {code}") for code in rows.fields[:, zone]]
+            stamps.read(rows.lines, np.strings.strip(text))
             scratch.write(numbers.read(rows, [column for column in columns if column is not None]).tobytes())
         scratch.flush()
         numbers.finish()

@@ -68,7 +68,9 @@ class TextTable:
                     continue
                 if len(row) < width and not last_line.endswith(("\n", "\r")):
                     raise InputError(f"{self.path}, line {line}: ends in the middle of a row; the file is truncated")
-                if any(field.strip() for field in row[width:]):
+                # Between spaces, an empty cell leaves no trace of which column it was in.
+                lost_cell = self.separator == " " and sum(map(bool, row)) < sum(map(bool, self.columns))
+                if lost_cell or any(field.strip() for field in row[width:]):
                     raise InputError(f"{self.path}, line {line}: has {len(row)} fields, but the header has {width}")
                 yield line, row[:width] + [""] * (width - len(row))
 

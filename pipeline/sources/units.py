@@ -1,5 +1,6 @@
 """Units, sentinels and what each quantity can be."""
 
+import dataclasses
 import math
 import re
 from dataclasses import dataclass
@@ -10,7 +11,7 @@ import numpy as np
 from pipeline.conf.basin import DAY_S, Source
 from pipeline.errors import InputError
 
-SENTINELS = (-999999, -99999, -9999, -999, -99.9, -99, 9999, 65535, 99999, 999999)
+SENTINELS = (-999999, -99999, -9999, -999, -99.9, -99, 9999, 9999.9, 9999.99, 65535, 99999, 999999)
 _FLOWS = {"m3/s": 1, "cms": 1, "cumecs": 1, "l/s": 1e-3, "ft3/s": 0.3048**3, "cfs": 0.3048**3}
 _DEPTHS: dict[str, float] = {"mm": 1, "kg/m2": 1, "millimeters": 1, "millimetres": 1, "cm": 10, "m": 1000}
 _DEPTHS |= {"in": 25.4, "inch": 25.4, "inches": 25.4}
@@ -38,7 +39,7 @@ class Quantity:
 _TEMPERATURE = Quantity("degC", (-90, 60))
 QUANTITIES = {
     "discharge": Quantity("m3/s", (0, 500_000)),
-    "rain": Quantity("mm", (-0.01, 2000), floor=0),
+    "rain": Quantity("mm", (-0.01, math.inf), floor=0),
     "pet": Quantity("mm", (-2, 50)),
     "temperature": _TEMPERATURE,
     "tmin": _TEMPERATURE,
@@ -75,7 +76,10 @@ def conversion(path: Path, name: str, in_file: str | None, source: Source, inter
         raise InputError(f"{path}: {cause}; state {key}.units as {examples}")
     if own and stated and not np.allclose(own, stated, rtol=1e-6, atol=0):
         raise InputError(f"{path}: says its units are {in_file}, but {key}.units says {source.units}")
-    return Conversion(quantity, *factors, SENTINELS + source.nodata)
+    if name == "rain":
+        # The envelope of the world's record falls, by duration.
+        quantity = dataclasses.replace(quantity, possible=(quantity.possible[0], 422 * (interval_s / 3600) ** 0.475))
+    return Conversion(quantity, *factors, SENTINELS + (999, 999.9) * quantity.is_depth + source.nodata)
 
 
 def _factors(units: str, quantity: Quantity, interval_s: int) -> tuple[float, float] | None:

@@ -13,7 +13,11 @@ import numpy as np
 from pipeline.conf.basin import Basin, PeriodName
 from pipeline.conf.clock import period_steps, season_steps
 from pipeline.conf.load import flattened
+from pipeline.sources.paths import digest, fingerprint
 from pipeline.store import hdf5
+
+# Raise this when the same inputs would give other values, so that reruns redo their work.
+METHOD = 1
 
 
 @dataclass(frozen=True)
@@ -24,8 +28,8 @@ class Index:
     shards: dict[str, list[str]]
     summaries: dict[str, np.ndarray]
     graph_fingerprint: str
-    discharge_inputs: str
-    basin_settings: list[dict[str, Any]]  # those that these files answer to
+    inputs: dict[str, str]
+    basin_settings: list[dict[str, Any]]  # those used, and those of the basin file alone
     simulated: bool
 
     def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
@@ -39,7 +43,7 @@ class Index:
         return steps[usable], int((~usable).sum())
 
 
-_ATTRIBUTES = ("step_s", "shards", "graph_fingerprint", "discharge_inputs", "basin_settings", "simulated")
+_ATTRIBUTES = ("step_s", "shards", "graph_fingerprint", "inputs", "basin_settings", "simulated")
 
 
 def description(index: Index) -> str:
@@ -62,6 +66,14 @@ def read_index(path: Path) -> Index:
         summaries = {name: dataset[:] for name, dataset in file["summaries"].items()}
         described = json.loads(file.attrs["description"])
     return Index(range(first, first + len(discharge)), discharge=discharge, summaries=summaries, **described)
+
+
+def input_fingerprints(basin: Basin) -> dict[str, str]:
+    """A digest of all that the graph and each series follow from."""
+    inputs = {"graph": digest(METHOD, fingerprint(basin.terrain), fingerprint(basin.gauges), bool(basin.simulation))}
+    for name, source in [("discharge", basin.discharge), *basin.forcing.items()]:
+        inputs[name] = digest(METHOD, fingerprint(source), basin.step_s)
+    return inputs
 
 
 def shaping_settings(basin: Basin) -> dict[str, Any]:

@@ -18,18 +18,17 @@ from pipeline.conf.clock import period_steps
 from pipeline.errors import InputError
 from pipeline.files import remove_partials, write_csv
 from pipeline.forcing.nodes import NodeForcing
-from pipeline.sources.paths import digest, fingerprint
+from pipeline.sources.paths import digest
 from pipeline.sources.tables import open_table
 from pipeline.sources.units import QUANTITIES
 from pipeline.store import hdf5
 from pipeline.store.coverage import checked_coverage, require_record
 from pipeline.store.graph import gauge_listing, read_footprint, read_graph, write_graph
-from pipeline.store.index import Index, description, read_index, shaping_settings, write_index
+from pipeline.store.index import Index, description, input_fingerprints, read_index, shaping_settings, write_index
 from pipeline.store.prepared import GRAPH, INDEX, SHARDS, Prepared
 from pipeline.store.shards import read_summary, shard_steps, write_shard
+from pipeline.terrain.graph import BasinGraph
 
-# Raise this when the same inputs would give other values, so that reruns redo their work.
-METHOD = 1
 LEAST_LEAD_IN_STEPS = 128
 T = TypeVar("T")
 
@@ -40,12 +39,11 @@ def prepare(basin: Basin, as_filed: Basin, folder: Path, team: Team, say: Callab
     with contextlib.ExitStack() as held:
         lock = team.alone(lambda: held.enter_context(FolderLock(folder)))
         try:
-            inputs = team.from_first(job.fingerprints)
+            inputs = team.from_first(lambda: input_fingerprints(basin))
             graph_file = team.from_first(lambda: job.graph(inputs["graph"]))
             graph = team.everyone(lambda: read_graph(graph_file))
             steps = _span(basin, shard_steps(len(graph.downstream)))
-            discharge_inputs = digest(inputs["discharge"], graph.gauges.id.tolist(), steps.start, steps.stop)
-            discharge = team.from_first(lambda: job.discharge(graph.gauges.id.tolist(), steps, discharge_inputs))
+            discharge = team.from_first(lambda: job.discharge(graph, steps, inputs["discharge"]))
             shards: dict[str, list[str]] = {
                 name: job.forcing(name, inputs[name], graph_file, steps) for name in basin.forcing
             }
@@ -62,7 +60,7 @@ def prepare(basin: Basin, as_filed: Basin, folder: Path, team: Team, say: Callab
                     shards,
                     summaries,
                     graph.fingerprint,
-                    discharge_inputs,
+                    inputs,
                     settings,
                     basin.simulation is not None,
                 )
@@ -111,15 +109,6 @@ class _Preparation:
         self.basin, self.folder, self.team, self.say = basin, folder, team, say
         self.staging = folder / ".staging"
 
-    def fingerprints(self) -> dict[str, str]:
-        basin = self.basin
-        inputs = {
-            "graph": digest(METHOD, fingerprint(basin.terrain), fingerprint(basin.gauges), bool(basin.simulation))
-        }
-        for name, source in [("discharge", basin.discharge), *basin.forcing.items()]:
-            inputs[name] = digest(METHOD, fingerprint(source), basin.step_s)
-        return inputs
-
     def graph(self, inputs: str) -> Path:
         self.staging.mkdir(exist_ok=True)
         for path in (self.folder / GRAPH, self.staging / GRAPH):
@@ -135,9 +124,14 @@ class _Preparation:
         )
         return self.staging / GRAPH
 
-    def discharge(self, ids: list[str], steps: range, inputs: str) -> np.ndarray:
+    def discharge(self, graph: BasinGraph, steps: range, inputs: str) -> np.ndarray:
         index = _if_readable(read_index, self.folder / SHARDS / INDEX)
-        if index and index.discharge_inputs == inputs:
+        ids = graph.gauges.id.tolist()
+        if index and (index.inputs["discharge"], index.graph_fingerprint, index.steps) == (
+            inputs,
+            graph.fingerprint,
+            steps,
+        ):
             self.say("discharge: up to date")
             return index.discharge
         with tempfile.TemporaryFile(dir=self.staging) as scratch:

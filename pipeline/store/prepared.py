@@ -10,7 +10,7 @@ from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
 from pipeline.conf.clock import season_steps
 from pipeline.errors import InputError
 from pipeline.store.graph import read_graph
-from pipeline.store.index import Index, read_index, shaping_settings
+from pipeline.store.index import Index, input_fingerprints, read_index, shaping_settings
 from pipeline.store.shards import read_rows
 from pipeline.terrain.graph import BasinGraph
 
@@ -44,13 +44,29 @@ class Prepared:
             raise InputError(f"basin.periods.{period}: {cause} no window of {needs}")
         return steps, left_out
 
+    def overrides(self, basin: Basin) -> dict[str, Any]:
+        """The settings that these files were made with, where they differ from `basin`'s. None is the default."""
+        wanted, made = shaping_settings(basin), self.index.basin_settings[0]
+        return {key: made.get(key) for key in sorted(wanted | made) if wanted.get(key) != made.get(key)}
+
+    def remarks(self, basin: Basin) -> list[str]:
+        if overrides := self.overrides(basin):
+            return ["using files prepared with " + " ".join(f"{key}={value}" for key, value in overrides.items())]
+        try:
+            changed = [name for name, now in input_fingerprints(basin).items() if now != self.index.inputs[name]]
+        except InputError:  # a GPU node needs no raw files
+            return []
+        return [f"warning: the raw files of {name} have changed; to use them, {_AGAIN}" for name in changed]
+
     def require_matching(self, basin: Basin) -> None:
-        """Refuse settings that these files were not made for."""
-        wanted, made = shaping_settings(basin), self.index.basin_settings
-        if wanted not in made or basin.step_s != self.index.step_s:
-            key = next(key for key in sorted(wanted | made[0]) if wanted.get(key) != made[0].get(key))
-            was, now = (settings.get(key, "its default") for settings in (made[0], wanted))
-            raise InputError(f"{self.folder}: was prepared with {key} as {was}, not {now}; {_AGAIN}")
+        """Refuse settings that these files were not made for. Preprocessing's overrides need not be repeated."""
+        as_filed = shaping_settings(basin) == self.index.basin_settings[1]
+        for key, was in self.overrides(basin).items():
+            if not as_filed or basin.was_typed(key) or key == "basin.step":
+                was, now = (
+                    "its default" if value is None else value for value in (was, shaping_settings(basin).get(key))
+                )
+                raise InputError(f"{self.folder}: was prepared with {key} as {was}, not {now}; {_AGAIN}")
         for period in PERIOD_NAMES:
             steps = season_steps(basin, period)
             if len(steps) and (steps[0] < self.index.steps.start or steps[-1] >= self.index.steps.stop):

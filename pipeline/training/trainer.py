@@ -17,7 +17,16 @@ from pipeline.files import remove_partials, write_csv
 from pipeline.training.checkpoint import Checkpoint, save_checkpoint
 from pipeline.training.learner import Learner
 from pipeline.training.monitor import Monitor
-from pipeline.training.run import BEST, LAST, PREVIOUS, config_of, latest_checkpoint, plan_run, write_config
+from pipeline.training.run import (
+    BEST,
+    LAST,
+    PREVIOUS,
+    latest_checkpoint,
+    mend_best,
+    plan_run,
+    recorded_config,
+    write_config,
+)
 
 HISTORY_COLUMNS = ["epoch", "train_loss", "val_loss", "seconds", "windows_per_s"]
 
@@ -49,10 +58,13 @@ def train(settings: Settings, group: Group, stop: StopRequest, say: Callable[[st
             return latest_checkpoint(folder, say)
 
         earlier, is_last = group.from_first(claim)
-        trainer = _Trainer(Learner(plan_run(settings, group.size, earlier), group), earlier, lock, stop)
+        plan = plan_run(settings, group.size, earlier)
+        trainer = _Trainer(Learner(plan, group), earlier, lock, stop)
         progress = trainer.progress
         say(trainer.summary())
         if group.rank == 0:
+            for remark in plan.prepared.remarks(settings.basin):
+                say(remark)
             trainer.mend_folder(is_last)
             if not progress.is_finished(settings.train):
                 stack.callback(trainer.open_monitor().close)
@@ -94,11 +106,12 @@ class _Trainer:
     def mend_folder(self, last_is_whole: bool) -> None:
         """Make the other files agree with the checkpoint that the run goes on from."""
         remove_partials(self._folder)
-        settings = self._plan.settings
         if not self.done_steps or not (self._folder / "config.yaml").exists():
-            write_config(settings)
+            write_config(self._plan)
         if self.done_steps and not last_is_whole:
             save_checkpoint(self._folder / LAST, self._checkpoint())
+        if self.progress.history:
+            mend_best(self._folder, self.progress.best_epoch)
         self._write_history()
 
     def open_monitor(self) -> Monitor:
@@ -157,7 +170,7 @@ class _Trainer:
         plan, engine = self._plan, self._learner.engine
         moments = engine.optimiser.state_dict()["state"]
         return Checkpoint(
-            config=config_of(plan.settings),
+            config=recorded_config(plan),
             graph_fingerprint=plan.prepared.graph.fingerprint,
             data_fingerprint=plan.data_fingerprint,
             simulated=plan.prepared.index.simulated,

@@ -68,11 +68,11 @@ def submit(site, capsys, command, *arguments):
     return [Job(*found) for found in re.findall(r"submitted job (\S+), log (.+)", capsys.readouterr().out)]
 
 
-def sbatch(log, *options_and_arguments):
+def sbatch(log, *options_and_arguments, script="train_crb_64gpu"):
     options = [text for text in options_and_arguments if text.startswith("--")]
     arguments = [text for text in options_and_arguments if not text.startswith("--")]
     return Job(
-        slurm("sbatch", "--parsable", f"--output={log}", *SHRUNK, *options, "jobs/train_crb_64gpu.sh", *arguments), log
+        slurm("sbatch", "--parsable", f"--output={log}", *SHRUNK, *options, f"jobs/{script}.sh", *arguments), log
     )
 
 
@@ -103,12 +103,20 @@ def assert_as_undisturbed(job, site, undisturbed):
     assert (losses(site.run("r")) == losses(undisturbed)).all()
 
 
-def test_the_job_script_is_accepted_as_it_stands():
-    answer = subprocess.run(
-        ["sbatch", "--test-only", "jobs/train_crb_64gpu.sh"], capture_output=True, text=True, cwd=ROOT
-    )
+@pytest.mark.parametrize(
+    ("script", "nodes"),
+    [
+        ("train_crb_64gpu", "nid[01-16]"),
+        ("train_dsmrb_64gpu", "nid[01-16]"),
+        ("smoke_2node", "nid[01-02]"),
+        ("evaluate", "nid01"),
+        ("preprocess_mpi", "nid01"),
+    ],
+)
+def test_a_job_script_is_accepted_as_it_stands(script, nodes):
+    answer = subprocess.run(["sbatch", "--test-only", f"jobs/{script}.sh"], capture_output=True, text=True, cwd=ROOT)
     assert answer.returncode == 0
-    assert "nid[01-16]" in answer.stderr
+    assert nodes in answer.stderr
 
 
 def test_the_job_script_trains_an_epoch_of_cance(real_data, tmp_path):
@@ -120,6 +128,25 @@ def test_the_job_script_trains_an_epoch_of_cance(real_data, tmp_path):
     assert (losses(tmp_path / "cance/runs/hydrogat") < 0.2).tolist() == [[True, True]]
 
 
+def test_the_smoke_preprocessing_and_evaluation_jobs_run(tiny, monkeypatch):
+    monkeypatch.setenv("SLURM_MPI_TYPE", "pmi2")
+    for script, arguments, expected in (
+        ("smoke_2node", QUICK, "NSE by gauge"),
+        ("evaluate", ["device=cpu"], "NSE by gauge"),
+        ("preprocess_mpi", ["basin.terrain.cell_km=3"], "rain: wrote 2 of 2"),
+    ):
+        job = sbatch(tiny.root / script, *tiny.arguments, *arguments, script=script)
+        assert job.end() == "COMPLETED", job.text()
+        assert job.text().count(expected) == 1
+
+
+def test_the_scaling_script_submits_and_later_collects(tiny):
+    arguments = [*tiny.arguments, "gpus=[2]", "device=cpu", "steps=2"]
+    job_id = re.search(r"submitted job (\d+)", slurm("jobs/scaling_sweep.sh", *arguments))[1]
+    assert Job(job_id, "").end() == "COMPLETED"
+    assert "| 2 | 1 | 16 |" in slurm("jobs/scaling_sweep.sh", *arguments, "collect=true")
+
+
 def test_a_job_without_usable_gpus_stops(tiny):
     job = sbatch(tiny.root / "log", "--export=ALL,CUDA_VISIBLE_DEVICES=", *tiny.arguments, "run=r")
     assert job.end() == "FAILED"
@@ -127,7 +154,7 @@ def test_a_job_without_usable_gpus_stops(tiny):
     assert not tiny.run("r").exists()
 
 
-@pytest.mark.parametrize("warning", [[], ["slurm.signal=WINCH@1"]], ids=["warned", "unwarned"])
+@pytest.mark.parametrize("warning", [[], ["slurm.signal=CONT@1"]], ids=["warned", "unwarned"])
 def test_a_time_out_requeues(tiny, capsys, undisturbed, warning):
     (job,) = submit(tiny, capsys, "train", *RUN, *TWO_NODES, "run=r", "slurm.time=1", *warning)
     crawl(job.ranks(), lambda: job.field("JobState") != "RUNNING")

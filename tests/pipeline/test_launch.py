@@ -1,3 +1,4 @@
+import re
 import shlex
 import subprocess
 
@@ -71,7 +72,27 @@ def test_time_limits_are_read_as_slurm_does():
     assert [minutes(limit) for limit in ("90", "1:30", "2:00:30", "1-2", "1-0:30")] == [90, 1.5, 120.5, 1560, 1470]
 
 
-def test_the_job_script_has_the_profiles_options():
-    script = load_site(str(ROOT / "jobs/train_crb_64gpu.sh")).options
-    assert load_site("perlmutter").options.items() <= script.items(), "run `make jobs`"
-    assert (script["nodes"], script["ntasks-per-node"], script["gpus-per-node"]) == ("16", "4", "4")
+def test_the_job_scripts_have_the_profiles_options():
+    options = "".join(f"#SBATCH --{key}={value}\n" for key, value in load_site("perlmutter").options.items())
+    scripts = [text for path in (ROOT / "jobs").iterdir() if "#SBATCH" in (text := path.read_text())]
+    assert [f"override it\n{options}# end site" in text for text in scripts] == [True] * 5, "run `make jobs`"
+
+
+def test_sbatchs_account_variable_reaches_the_job(shared_tiny, capsys, monkeypatch):
+    monkeypatch.setenv("SBATCH_ACCOUNT", "m42")
+    shared_tiny.call("train", *DRY)
+    assert "#SBATCH --account=m42" in capsys.readouterr().out
+
+
+def test_a_chain_refuses_a_different_run_before_the_queue(shared_tiny):
+    with pytest.raises(InputError, match="holds a different run"):
+        shared_tiny.call("submit", "dry_run=true", "seed=5")
+
+
+def test_sweeping_the_terrain_prepares_a_basin_folder_for_each_value(shared_tiny, capsys):
+    shared_tiny.call("submit", "dry_run=true", "sweep.basin.terrain.cell_km=[2,3]", "sweep.seed=[0,1]")
+    runs = re.findall(r"pipeline\.(\w+) .*cell_km=(\d) .*basin\.name=tiny-terrain\.cell_km=\2", capsys.readouterr().out)
+    assert ["".join(size for name, size in runs if name == stage) for stage in ("preprocess", "train")] == [
+        "23",
+        "2233",
+    ]

@@ -4,7 +4,7 @@ name: crb
 step: 1h
 terrain: {dem: dem.tif, cell_km: 4}
 gauges: {file: crb_gauges.csv}
-discharge: {file: discharge.csv, units: m3/s, timezone: UTC}
+discharge: {file: discharge.csv}  # give preprocess basin.discharge.units and basin.discharge.timezone
 forcing:
   rain: {file: rain*.nc}
 months: [5, 9]

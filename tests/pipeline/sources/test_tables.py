@@ -55,6 +55,7 @@ FORMS = {
     "digits only": spelled("%Y%m%d%H"),
     "zulu": spelled("%Y-%m-%dT%H:%M:%SZ"),
     "offset": spelled("%Y-%m-%dT%H:%M-06:00", TIMES - pd.Timedelta("6h")),
+    "a zone column": spelled("%F %R,CDT", TIMES - pd.Timedelta("5h")).replace("time", "datetime,tz_cd"),
     "hour 24": CLEAN.replace("13 00:00", "12 24:00"),
 }
 
@@ -80,6 +81,8 @@ def test_a_table_as_users_save_it_gives_the_clean_values(tmp_path, form):
         (CLEAN.replace("007", "7"), {}, "no column for 007"),
         (CLEAN.replace("Ab", "007"), {}, "two columns"),
         ("", {}, "no header"),
+        ("date 007 Ab\n2020-01-01 1 2\n2020-01-02   2\n", {}, "line 3: has 2 fields"),
+        ("date,007,Ab\n20/01/13,1,2\n20/01/14,1,2\n", {"step_s": 86400}, "does not fit steps"),
         ("time,007,Ab\n", {}, "no rows"),
         (CLEAN.encode("utf-16"), {}, "not UTF-8"),
         (CLEAN, {"timezone": None}, "state basin.discharge.timezone"),
@@ -120,6 +123,16 @@ def test_a_glob_joins_files_by_gauge_and_by_time(tmp_path):
     np.testing.assert_array_equal(read(tmp_path, None, file="q*.csv"), VALUES)
 
 
+@pytest.mark.parametrize(("name", "units", "coarse"), [("rain", "mm", "6h"), ("discharge", "m3/s", "24h")])
+def test_coarser_records_among_hourly_ones_are_refused(tmp_path, name, units, coarse):
+    for start, every, count in (("2020-01-01", coarse, 6), ("2020-02-01", "h", 48)):
+        pd.DataFrame({"time": pd.date_range(start, periods=count, freq=every), "007": 1, "Ab": 2}).to_csv(
+            tmp_path / f"q{every}.csv", index=False
+        )
+    with pytest.raises(InputError, match=f"mixes values every 1 h with values every {coarse[:-1]} h"):
+        read(tmp_path, None, name, 86400, file="q*.csv", units=units)
+
+
 def test_the_hour_that_autumn_repeats_becomes_two_hours(tmp_path):
     utc = pd.date_range("2020-10-24 23:00", periods=4, freq="h")
     table = read(tmp_path, spelled("%F %R", utc.tz_localize("UTC").tz_convert("Europe/Rome")), timezone="Europe/Rome")
@@ -153,6 +166,8 @@ def test_finer_discharge_is_averaged_and_finer_rain_summed_only_when_whole(tmp_p
         ("rain", "kg m-2 s-1", 0.001, 3.6),
         ("rain", "in", 1, 25.4),
         ("rain", "mm", -3, np.nan),
+        ("rain", "mm", 888, np.nan),
+        ("discharge", "m3/s", 9999.9, np.nan),
         ("temperature", "K", 270.15, -3),
         ("temperature", "degF", 50, 10),
     ],

@@ -73,7 +73,7 @@ def test_a_stride_thins_the_issue_times(shared_tiny):
 
 def test_micro_batches_change_nothing_but_rounding(tiny):
     for size in (8, 3):
-        tiny.call("train", *QUICK, "model.dropout=0", f"train.micro_batch={size}", f"run=m{size}")
+        tiny.call("train", *QUICK, "model.dropout=0", "train.lr=0.001", f"train.micro_batch={size}", f"run=m{size}")
     np.testing.assert_allclose(losses(tiny.run("m3")), losses(tiny.run("m8")), rtol=1e-4)
 
 
@@ -158,6 +158,12 @@ def test_a_damaged_checkpoint_falls_back_to_the_one_before(tiny, shared_tiny, ca
     tiny.call("train", *QUICK)
     assert "last.pt is damaged; falling back to previous.pt" in capsys.readouterr().out
     assert same_weights(last, shared_tiny.run() / "last.pt")
+
+
+def test_a_damaged_best_checkpoint_is_restored(tiny, shared_tiny):
+    (tiny.run() / "best.pt").write_bytes(b"")
+    tiny.call("train", *QUICK)
+    assert same_weights(tiny.run() / "best.pt", shared_tiny.run() / "best.pt")
 
 
 def test_a_diverging_run_stops_with_the_cause(tiny):
