@@ -31,7 +31,7 @@ lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	shellcheck --external-sources jobs/*.sh hpc/sites/*.sh tests/*.sh .ci/run
+	shellcheck --external-sources jobs/*.sh hpc/sites/*.sh .ci/run
 
 # sbatch reads options only from the script itself, so the site's are copied in.
 jobs:

@@ -168,6 +168,7 @@ class Basin(Section):
     gauges: Gauges
     discharge: Source
     forcing: dict[ForcingName, Forcing]
+    """NAME is rain, and optionally temperature, tmin, tmax or pet."""
     periods: Periods
     months: tuple[Month, Month] | None = None
     """First and last month of the season whose issue times are kept."""

@@ -27,7 +27,7 @@ def keys(settings: type[BaseModel]) -> list[Key]:
         children = options[0].get("properties", {})
         if isinstance(member := options[0].get("additionalProperties"), dict):
             children = {"NAME": member | {"description": node.pop("description", "")}}
-        if name and (not children or "description" in node):
+        if name and (not children or node.get("description")):
             default = json.dumps(node["default"]).strip('"') if "default" in node else ""
             yield Key(name, default, tuple(options[0].get("enum", ())), node.get("description", ""))
         for child, child_node in children.items():
@@ -39,7 +39,7 @@ def keys(settings: type[BaseModel]) -> list[Key]:
 def help_text(settings: type[BaseModel]) -> str:
     lines = []
     for key in keys(settings):
-        choices = f"One of {', '.join(key.choices)}." if key.choices else ""
+        choices = f"({' | '.join(key.choices)})" if key.choices else ""
         lines.append(f"  {f'{key.name}={key.default}':<38} {f'{key.meaning} {choices}'.strip()}".rstrip())
     return "\n".join(lines)
 
