@@ -16,6 +16,7 @@ import torch
 import torch.distributed as dist
 
 from hpc.errors import ClusterError
+from hpc.memory import keep_freed_memory
 from hpc.ranks import Placement, in_slurm_job, placement
 
 T = TypeVar("T")
@@ -55,7 +56,9 @@ class Group:
 
 
 def choose_device(asked: str, place: Placement) -> torch.device:
+    """The device for this rank, made ready for work."""
     if asked == "cpu" or (asked == "auto" and not in_slurm_job() and not torch.cuda.is_available()):
+        keep_freed_memory()
         return torch.device("cpu")
     who = f"rank {place.rank} on {os.environ.get('SLURMD_NODENAME', socket.gethostname())}"
     count = torch.cuda.device_count() if torch.cuda.is_available() else 0
@@ -83,7 +86,8 @@ def process_group(device: str, timeout_minutes: float) -> Iterator[Group]:
     store = _meet(place, timeout)
     finished = threading.Event()
     if place.rank == 0:
-        threading.Thread(target=_watch, args=(store, finished), daemon=True).start()
+        # A connection of its own, since the main thread may be blocked on the first.
+        threading.Thread(target=_watch, args=(store.clone(), finished), daemon=True).start()  # type: ignore[attr-defined]
     try:
         chosen = choose_device(device, place)
         gpu = chosen if chosen.type == "cuda" else None

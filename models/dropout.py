@@ -7,16 +7,32 @@ _LEVELS = 2**16
 
 
 class Dropout(nn.Module):
-    """`nn.Dropout`, with the rate rounded to 1/65536 on a CPU so that one draw serves four elements."""
+    """`nn.Dropout`, with the rate rounded to 1/65536 so that on a CPU one draw serves four elements."""
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self.rate = rate
+        self._dropped = min(round(rate * _LEVELS), _LEVELS - 1)
+        self._keep = 1 - self._dropped / _LEVELS
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.device.type != "cpu" or not self.training or self.rate == 0:
-            return nn.functional.dropout(x, self.rate, self.training)
-        dropped = min(round(self.rate * _LEVELS), _LEVELS - 1)
-        draws = torch.empty(-(-x.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
-        levels = draws.view(torch.int16)[: x.numel()].view(x.shape).to(x.dtype)
-        return x * levels.ge_(dropped - _LEVELS // 2).mul_(_LEVELS / (_LEVELS - dropped))
+        if x.device.type != "cpu" or not (self.training and self._dropped):
+            return nn.functional.dropout(x, 1 - self._keep, self.training)
+        return x * self._mask(x).div_(self._keep)
+
+    def feed_forward(self, x: Tensor, expand: nn.Linear, contract: nn.Linear) -> Tensor:
+        """`contract(dropout(relu(expand(x))))` for x (rows, width), storing no mask."""
+        hidden = expand(x)
+        if not (self.training and self._dropped):
+            return contract(hidden.relu_())
+        with torch.no_grad():
+            hidden.mul_(self._mask(hidden))  # the ReLU passes no gradient to what is zeroed here
+        return nn.functional.linear(hidden.relu_(), contract.weight / self._keep, contract.bias)
+
+    def _mask(self, like: Tensor) -> Tensor:
+        if like.device.type != "cpu":
+            return torch.empty_like(like).bernoulli_(self._keep)
+        draws = torch.empty(-(-like.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
+        levels = draws.view(torch.int16)[: like.numel()].view(like.shape)
+        return (
+            levels.to(torch.promote_types(like.dtype, torch.float32)).ge_(self._dropped - _LEVELS // 2).to(like.dtype)
+        )

@@ -41,8 +41,8 @@ class TemporalEncoder(nn.Module):
     def forward(self, series: Tensor) -> Tensor:
         embedded = self.embed(series) + self.position
         attended = self.attention_norm(embedded + self.dropout(self.merge(self._attend(series))))
-        hidden = self.dropout(self.expand(attended).relu_())
-        return self.output_norm(attended + self.dropout(self.contract(hidden)))
+        fed = self.dropout.feed_forward(attended.flatten(0, 1), self.expand, self.contract)
+        return self.output_norm(attended + self.dropout(fed).view_as(attended))
 
     def _attend(self, series: Tensor) -> Tensor:
         count, past, channels = series.shape

@@ -81,7 +81,7 @@ class GruGat(nn.Module):
         """Both gates and the candidate's input half for all steps of `encoded` (nodes, steps, batch, width)."""
         rows = encoded.flatten(1, 2)
         gates = [
-            self.forest(*(rows @ matrix for matrix in gate.projections())).add_(gate.bias).sigmoid_()
+            self.forest(*(rows @ matrix for matrix in gate.projections())).add(gate.bias).sigmoid_()
             for gate in (self.update, self.reset)
         ]
         input_half = [rows @ matrix[: rows.shape[-1]] for matrix in self.candidate.projections()]

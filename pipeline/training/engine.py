@@ -17,8 +17,8 @@ from pipeline.terrain.graph import BasinGraph
 from pipeline.training.windows import Batch
 
 # What training keeps for the backward pass, per node, past step and hidden feature, in float32.
-ACTIVATION_BYTES = 220
-CPU_ACTIVATION_BUDGET = 1.5e9
+ACTIVATION_BYTES = 200
+CPU_ACTIVATION_BUDGET = 2.5e9
 
 
 def network_of(graph: BasinGraph) -> Network:

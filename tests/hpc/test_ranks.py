@@ -16,8 +16,16 @@ from hpc.mpi import Team
 from hpc.ranks import Placement, placement
 from tests.support import BIN, QUICK, losses, python, snapshot, started, wait_for
 
-# 956 windows make 12 uneven lanes, and 15 validation windows do not divide either.
-EXACT = (*QUICK, "model.dropout=0", "train.lr=0.001", "train.batch=12", "train.epoch_steps=null", "train.stride=7")
+# 137 windows make 12 uneven lanes, and one of four ranks gets no validation window.
+EXACT = (
+    *QUICK,
+    "model.dropout=0",
+    "train.lr=0.001",
+    "train.batch=12",
+    "train.epoch_steps=null",
+    "train.stride=7",
+    "train.val_windows=3",
+)
 LONG = (*QUICK, "model.dropout=0", "train.lr=0.001", "train.epochs=20", "run=long")
 
 
@@ -44,7 +52,7 @@ def test_losses_and_scores_do_not_depend_on_the_rank_count(tiny):
     for ranks in ("2", "4"):
         np.testing.assert_allclose(losses(tiny.run(ranks)), losses(tiny.run("1")), rtol=1e-4)
         (tiny.run() / "scores.csv").unlink()
-        tiny.call("evaluate", "device=cpu", "launcher=local", f"nodes={ranks}")
+        tiny.call("evaluate", "device=cpu", "launcher=local", f"nodes={ranks}", "train.micro_batch=100")
         pd.testing.assert_frame_equal(pd.read_csv(tiny.run() / "scores.csv"), alone, rtol=1e-5)
 
 
@@ -81,6 +89,10 @@ def test_a_dead_or_frozen_rank_ends_the_job(tiny, number):
             "non-finite loss on rank 1",
         ),
         ("Windows.cut = lambda *a: 1 / 0", "rank 1 failed: ZeroDivisionError"),
+        (
+            "import sys; os.environ['CUDA_VISIBLE_DEVICES'] = ''; sys.argv.append('device=cuda')",
+            "rank 1 failed: ClusterError: rank 1 on",
+        ),
     ],
 )
 def test_a_fault_on_one_rank_is_named_in_rank_0s_log(tiny, fault, cause):

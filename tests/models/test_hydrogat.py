@@ -109,3 +109,13 @@ def test_dropout_drops_its_rate_and_keeps_the_mean():
         assert (dropped.flatten()[lane::4] == 0).float().mean() == pytest.approx(0.1, abs=0.005)
     assert dropped.mean() == pytest.approx(1, abs=0.005)
     assert torch.equal(dropout.eval()(ones), ones)
+
+
+def test_the_fused_feed_forward_block_is_the_plain_one_with_dropout_on():
+    dropout, expand, contract, x = Dropout(0.3), torch.nn.Linear(5, 9), torch.nn.Linear(9, 5), torch.randn(7, 5)
+    results = []
+    for block in (lambda: dropout.feed_forward(x, expand, contract), lambda: contract(dropout(expand(x).relu()))):
+        torch.manual_seed(0)
+        out = block()
+        results.append([out, *torch.autograd.grad(out.square().sum(), [*expand.parameters(), *contract.parameters()])])
+    torch.testing.assert_close(*results)
