@@ -1,5 +1,8 @@
 """Turn a basin's raw files into a graph and time shards. Under srun or mpiexec, the ranks share the forcing."""
 
+import sys
+
+from hpc.errors import ClusterError
 from hpc.mpi import Team
 from pipeline import cli
 from pipeline.conf.load import load
@@ -18,7 +21,13 @@ def main(settings: Settings, arguments: list[str]) -> None:
         as_filed = load(Settings, [text for text in arguments if text.startswith(("basin=", "data="))]).basin
     except InputError:  # the file is whole only with its overrides
         as_filed = settings.basin
-    prepare(settings.basin, as_filed, settings.basin_folder, Team(), cli.say)
+    team = Team()
+    try:
+        prepare(settings.basin, as_filed, settings.basin_folder, team, cli.say)
+    except (InputError, ClusterError, OSError):
+        if team.rank:  # rank 0 has the same error, and reports it
+            sys.exit(1)
+        raise
     cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if settings.basin.simulation else ""))
 
 
