@@ -1,6 +1,7 @@
 """Summing gradients over the ranks."""
 
 import time
+import warnings
 
 import torch
 import torch.distributed as dist
@@ -20,9 +21,11 @@ class GradientSum:
         self.timed = False  # timing waits for the device, so it is off in training
         self.seconds = 0.0
         self._device = group.device
-        self.ddp = DistributedDataParallel(
-            model, device_ids=[group.device] if group.device.type == "cuda" else None, broadcast_buffers=False
-        )
+        with warnings.catch_warnings():
+            # torch 2.13 renames this option, but 2.11 knows only the old name.
+            warnings.filterwarnings("ignore", "`broadcast_buffers` is deprecated")
+            gpus = [group.device] if group.device.type == "cuda" else None
+            self.ddp = DistributedDataParallel(model, device_ids=gpus, broadcast_buffers=False)
         self.ddp.register_comm_hook(self, GradientSum._reduce)
 
     def _reduce(self, bucket: dist.GradBucket) -> torch.futures.Future[torch.Tensor]:

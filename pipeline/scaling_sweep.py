@@ -23,7 +23,7 @@ _NOT_OF_THE_MEASUREMENT = ("gpus", "wait", "collect", "min_efficiency", "out", "
 
 def run_sweep(settings: ScalingSettings, arguments: list[str]) -> None:
     """Run the points that have no result and are not in the queue, then report on all."""
-    protocol = PAPER_PROTOCOL if settings.mode == "paper" else []
+    protocol = PAPER_PROTOCOL if settings.mode == "paper" else ["slurm.time=00:30:00"]
     arguments = ["train.epoch_steps=null", *protocol, *arguments]
     manifest = settings.sweep_folder / "sweep.json"
     stored = json.loads(manifest.read_text()) if manifest.exists() else None
