@@ -11,6 +11,8 @@ from pipeline.errors import InputError
 
 
 def main(settings: Settings, arguments: list[str]) -> None:
+    if settings.basin.simulation and not settings.basin.terrain.file.exists():
+        raise InputError(f"{settings.basin.terrain.file}: no such file; run pipeline.simulate for this basin first")
     if settings.launches:
         from pipeline.launch import launch
 

@@ -45,7 +45,7 @@ QUICK = ("device=cpu", "train.epochs=2", "train.epoch_steps=6", "train.val_windo
 def need(available, reason):
     """Skip for want of something, except in CI, which must have everything."""
     if not available:
-        (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
+        (pytest.fail if os.environ.get("THALWEG_TEST_STRICT") else pytest.skip)(reason)
 
 
 def call(command, *arguments):

@@ -1,5 +1,6 @@
 """Showing a run's progress: a bar on a terminal, plain lines in a log, and TensorBoard."""
 
+import shutil
 import sys
 import time
 from pathlib import Path
@@ -14,7 +15,11 @@ class Monitor:
     def __init__(self, folder: Path, done_steps: int, steps_per_epoch: int, epochs: int) -> None:
         self._epochs, self._steps_per_epoch, self._step = epochs, steps_per_epoch, done_steps
         self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=done_steps + 1)
-        self._bar = tqdm(total=epochs * steps_per_epoch, initial=done_steps, unit="step", leave=False, disable=None)
+        columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that states no size
+        total = epochs * steps_per_epoch
+        self._bar = tqdm(
+            total=total, initial=done_steps, unit="step", leave=False, disable=None, ncols=columns, nrows=rows
+        )
         self._last_line = time.monotonic()
 
     def step(self, loss: float, lr: float) -> None:

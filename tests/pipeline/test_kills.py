@@ -33,7 +33,7 @@ def kill(site, command, arguments, ready, partial, delay_s):
 
 def test_twelve_kills_do_not_change_the_trained_weights(tiny):
     rng, torn = random.Random(0), 0
-    run = [*QUICK, "train.epochs=30", "train.checkpoint_minutes=0"]
+    run = [*QUICK, "train.epochs=50", "train.checkpoint_minutes=0"]
     for number in range(12):
         torn += kill(
             tiny,

@@ -1,5 +1,6 @@
 import os
 import signal
+import sys
 
 import numpy as np
 import pandas as pd
@@ -32,6 +33,15 @@ def test_a_run_holds_what_the_manual_says(shared_tiny):
     assert yaml.safe_load((run / "config.yaml").read_text()) == {"format_version": 1} | last["config"]
     logged = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("epoch/val_loss")
     np.testing.assert_allclose([event.value for event in logged], history.val_loss, rtol=1e-5)
+
+
+def test_a_terminal_gets_a_progress_bar_and_a_log_does_not(tiny, monkeypatch, capsys):
+    for name in ("log", "terminal"):
+        monkeypatch.setattr(sys.stderr, "isatty", lambda name=name: name == "terminal")
+        tiny.call("train", *QUICK, f"run={name}")
+        printed = capsys.readouterr()
+        assert "epoch 2/2  train" in printed.out
+        assert ("0/12" in printed.err) == (name == "terminal")
 
 
 def test_a_window_holds_the_right_steps(shared_tiny):
