@@ -18,6 +18,7 @@ import torch.distributed as dist
 from hpc.errors import ClusterError
 from hpc.memory import keep_freed_memory
 from hpc.ranks import Placement, in_slurm_job, placement
+from hpc.shutdown import note_backend_threads
 
 T = TypeVar("T")
 _FAILURE = "failure"
@@ -83,6 +84,7 @@ def process_group(device: str, timeout_minutes: float) -> Iterator[Group]:
         yield Group(0, 1, choose_device(device, place))
         return
     timeout = timedelta(minutes=timeout_minutes)
+    note_backend_threads()
     store = _meet(place, timeout)
     finished = threading.Event()
     if place.rank == 0:

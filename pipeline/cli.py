@@ -10,6 +10,7 @@ from pydantic import BaseModel
 
 from hpc.errors import ClusterError
 from hpc.ranks import is_first
+from hpc.shutdown import leave
 from pipeline.conf.load import load
 from pipeline.conf.schema import help_text
 from pipeline.errors import InputError
@@ -35,7 +36,8 @@ def run(about: str | None, schema: type[S], work: Callable[[S, list[str]], None]
     except OSError as error:
         _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
     except KeyboardInterrupt:
-        sys.exit(128 + signal.SIGINT)
+        leave(128 + signal.SIGINT)
+    leave(0)
 
 
 def _fail(message: str) -> None:
@@ -43,4 +45,5 @@ def _fail(message: str) -> None:
         # Rank 0 nearly always knows the cause too. Once it has said so, the launcher ends this rank.
         signal.signal(signal.SIGTERM, signal.SIG_DFL)
         time.sleep(FIRST_RANK_HEAD_START_S)
-    sys.exit(f"error: {message}")
+    print(f"error: {message}", file=sys.stderr)
+    leave(1)

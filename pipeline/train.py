@@ -1,8 +1,8 @@
 """Train a model: alone, under torchrun or srun, or with launcher=local or launcher=slurm. A rerun resumes."""
 
 import signal
-import sys
 
+from hpc.shutdown import leave
 from hpc.signals import StopRequest, requeue
 from pipeline import cli
 from pipeline.conf.settings import Settings
@@ -22,7 +22,7 @@ def main(settings: Settings, arguments: list[str]) -> None:
         if not finished:
             group.from_first(lambda: cli.say(requeue()))
     if not finished:
-        sys.exit(128 + signal.SIGTERM)  # so that jobs which depend on this one do not start
+        leave(128 + signal.SIGTERM)  # so that jobs which depend on this one do not start
 
 
 if __name__ == "__main__":

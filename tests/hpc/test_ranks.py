@@ -131,3 +131,16 @@ def test_one_process_needs_no_mpi_library(monkeypatch):
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     with pytest.raises(ClusterError, match="no MPI library"):
         Team()
+
+
+def test_a_rank_ends_without_the_shutdown_that_backend_threads_can_abort():
+    script = """
+import atexit, os, hpc.group, hpc.shutdown
+atexit.register(os.abort)
+with hpc.group.process_group("cpu", 1):
+    print("whole")
+hpc.shutdown.leave(3)
+"""
+    alone = {"RANK": "0", "WORLD_SIZE": "1", "MASTER_ADDR": "127.0.0.1", "MASTER_PORT": "0"}
+    done = python("-c", script, env=os.environ | alone)
+    assert (done.returncode, done.stdout.splitlines()[-1]) == (3, "whole")

@@ -41,7 +41,10 @@ for name, arguments in (("train", {[*tiny.arguments, *QUICK, "run=g"]}),
                         ("evaluate", {[*tiny.arguments, "run=g", "device=cpu"]}),
                         ("bench", ["size=tiny", "batch=1", "runs=1", "device=cpu"])):
     sys.argv[1:] = arguments
-    runpy.run_module("pipeline." + name, run_name="__main__")
+    try:
+        runpy.run_module("pipeline." + name, run_name="__main__")
+    except SystemExit as end:
+        assert end.code == 0
 """
     done = python("-c", script)
     assert (done.returncode, done.stderr) == (0, "")
