@@ -6,7 +6,9 @@ from typing import Any, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from models import REGISTRY
-from pipeline.conf.basin import Basin, FolderName, ForcingName, PeriodName, Section
+from pipeline.conf.basin import Basin, PeriodName
+from pipeline.conf.section import FolderName, Section
+from pipeline.conf.series import ForcingName
 
 Device = Literal["auto", "cpu", "cuda"]
 

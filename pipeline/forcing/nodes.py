@@ -6,7 +6,7 @@ from typing import IO
 import numpy as np
 from scipy import sparse
 
-from pipeline.conf.basin import Forcing
+from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.forcing.gaps import fill_from_neighbours, interpolate_short_gaps
 from pipeline.forcing.weights import Weights, area_weights
@@ -38,7 +38,7 @@ class NodeForcing:
         else:
             weights = self._covering(source.zones, _zone_weights(source.zones, source.crs, key, footprint))
             self._series = open_table(source, [str(zone) for zone in weights.columns], name, step_s, key, scratch)
-        self._shares = weights.shares
+        self.shares = weights.shares  # (nodes, the source's cells, zones or stations)
 
     @property
     def record(self) -> range:
@@ -56,8 +56,8 @@ class NodeForcing:
             raw = self._series.read(wider[block])
             missing = np.isnan(raw)
             raw[missing] = 0
-            covered = ~missing @ self._shares.T
-            values[block] = raw @ self._shares.T / np.where(covered > 0, covered, np.nan)
+            covered = ~missing @ self.shares.T
+            values[block] = raw @ self.shares.T / np.where(covered > 0, covered, np.nan)
             filled[block] = fill_from_neighbours(values[block], covered, self._graph, self._source.min_coverage)
         filled |= interpolate_short_gaps(values, halo)
         return values[halo : len(wider) - halo], filled[halo : len(wider) - halo]

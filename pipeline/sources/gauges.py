@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from pyproj import CRS
 
-from pipeline.conf.basin import Gauges
+from pipeline.conf.terrain import Gauges
 from pipeline.errors import InputError
 from pipeline.sources.crs import settle_crs
 from pipeline.sources.text import MISSING, NumberReader, Rows, TextTable

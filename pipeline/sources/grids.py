@@ -13,7 +13,8 @@ from pyproj import CRS
 from pyproj.exceptions import CRSError
 from scipy.io import netcdf_file
 
-from pipeline.conf.basin import DAY_S, Forcing
+from pipeline.conf.basin import DAY_S
+from pipeline.conf.series import Forcing
 from pipeline.errors import InputError, reading
 from pipeline.sources.crs import WGS84, settle_crs
 from pipeline.sources.paths import matching_files

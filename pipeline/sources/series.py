@@ -6,8 +6,9 @@ from typing import Protocol
 
 import numpy as np
 
-from pipeline.conf.basin import DAY_S, Source
+from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
+from pipeline.conf.series import Source
 from pipeline.errors import InputError
 from pipeline.sources.stamps import Stamps, in_utc, interval_s
 from pipeline.sources.units import QUANTITIES, conversion

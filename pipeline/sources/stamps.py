@@ -7,7 +7,8 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
-from pipeline.conf.basin import DAY_S, Source
+from pipeline.conf.basin import DAY_S
+from pipeline.conf.series import Source
 from pipeline.errors import InputError
 
 _OFFSET = r"^(?P<wall>.*\d:\d\d(?:\.\d+)?)\s*(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<h>\d\d):?(?P<m>\d\d)?)$"

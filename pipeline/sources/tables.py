@@ -6,7 +6,7 @@ from typing import IO
 
 import numpy as np
 
-from pipeline.conf.basin import Source
+from pipeline.conf.series import Source
 from pipeline.errors import InputError
 from pipeline.sources.paths import matching_files
 from pipeline.sources.series import Series

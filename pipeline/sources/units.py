@@ -8,7 +8,8 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.conf.basin import DAY_S, Source
+from pipeline.conf.basin import DAY_S
+from pipeline.conf.series import Source
 from pipeline.errors import InputError
 
 SENTINELS = (-999999, -99999, -9999, -999, -99.9, -99, 9999, 9999.9, 9999.99, 65535, 99999, 999999)
@@ -40,6 +41,7 @@ _TEMPERATURE = Quantity("degC", (-90, 60))
 QUANTITIES = {
     "discharge": Quantity("m3/s", (0, 500_000)),
     "rain": Quantity("mm", (-0.01, math.inf), floor=0),
+    "runoff": Quantity("mm", (-0.01, 2000), floor=0),
     "pet": Quantity("mm", (-2, 50)),
     "temperature": _TEMPERATURE,
     "tmin": _TEMPERATURE,

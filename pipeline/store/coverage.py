@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from pipeline.conf.basin import DAY_S, PERIOD_NAMES, Basin, Forcing
+from pipeline.conf.basin import DAY_S, PERIOD_NAMES, Basin
 from pipeline.conf.clock import label, season_steps
+from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared
 

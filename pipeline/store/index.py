@@ -14,6 +14,7 @@ from pipeline.conf.basin import Basin, PeriodName
 from pipeline.conf.clock import period_steps, season_steps
 from pipeline.conf.load import flattened
 from pipeline.sources.paths import digest, fingerprint
+from pipeline.sources.simulated import is_simulated
 from pipeline.store import hdf5
 
 # Raise this when the same inputs would give other values, so that reruns redo their work.
@@ -70,7 +71,8 @@ def read_index(path: Path) -> Index:
 
 def input_fingerprints(basin: Basin) -> dict[str, str]:
     """A digest of all that the graph and each series follow from."""
-    inputs = {"graph": digest(METHOD, fingerprint(basin.terrain), fingerprint(basin.gauges), bool(basin.simulation))}
+    sections = filter(None, (basin.terrain, basin.gauges, basin.dams))
+    inputs = {"graph": digest(METHOD, *map(fingerprint, sections), is_simulated(basin))}
     for name, source in [("discharge", basin.discharge), *basin.forcing.items()]:
         inputs[name] = digest(METHOD, fingerprint(source), basin.step_s)
     return inputs
@@ -78,5 +80,7 @@ def input_fingerprints(basin: Basin) -> dict[str, str]:
 
 def shaping_settings(basin: Basin) -> dict[str, Any]:
     """The stated settings that shape the prepared files, by dotted key. Files count by name, so they may move."""
-    stated = basin.model_dump(include={"step", "terrain", "gauges", "discharge", "forcing"}, exclude_defaults=True)
+    stated = basin.model_dump(
+        include={"step", "terrain", "gauges", "dams", "discharge", "forcing"}, exclude_defaults=True
+    )
     return json.loads(json.dumps(flattened(stated, "basin."), default=lambda path: path.name))

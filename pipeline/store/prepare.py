@@ -13,12 +13,14 @@ import numpy as np
 
 from hpc.lock import FolderLock
 from hpc.mpi import Team
-from pipeline.conf.basin import PERIOD_NAMES, Basin, Forcing, ForcingName
+from pipeline.conf.basin import PERIOD_NAMES, Basin
 from pipeline.conf.clock import period_steps
+from pipeline.conf.series import Forcing, ForcingName
 from pipeline.errors import InputError
 from pipeline.files import remove_partials, write_csv
 from pipeline.forcing.nodes import NodeForcing
 from pipeline.sources.paths import digest
+from pipeline.sources.simulated import is_simulated
 from pipeline.sources.tables import open_table
 from pipeline.sources.units import QUANTITIES
 from pipeline.store import hdf5
@@ -62,7 +64,7 @@ def prepare(basin: Basin, as_filed: Basin, folder: Path, team: Team, say: Callab
                     graph.fingerprint,
                     inputs,
                     settings,
-                    basin.simulation is not None,
+                    is_simulated(basin),
                 )
                 prepared = Prepared(folder, graph, index)
                 coverage = checked_coverage(basin, prepared)
@@ -117,8 +119,8 @@ class _Preparation:
                 return path
         from pipeline.terrain.build import build_graph  # pysheds takes seconds to import
 
-        graph, footprint = build_graph(self.basin.terrain, self.basin.gauges)
-        write_graph(self.staging / GRAPH, graph, footprint, inputs, self.basin.simulation is not None)
+        graph, footprint = build_graph(self.basin.terrain, self.basin.gauges, self.basin.dams, self.say)
+        write_graph(self.staging / GRAPH, graph, footprint, inputs, is_simulated(self.basin))
         self.say(
             f"graph: {len(graph.downstream)} nodes, {len(graph.gauges.id)} gauges, {graph.area_km2.sum():,.1f} km2"
         )
@@ -180,7 +182,7 @@ class _Preparation:
         if graph_file != self.folder / GRAPH or not (self.folder / "gauges.csv").exists():
             listing = gauge_listing(prepared.graph.gauges)
             write_csv(
-                self.folder / "gauges.csv", listing.assign(data="simulated") if self.basin.simulation else listing
+                self.folder / "gauges.csv", listing.assign(data="simulated") if prepared.index.simulated else listing
             )
             graph_file.replace(self.folder / GRAPH)
         before = _if_readable(read_index, shards / INDEX)

@@ -1,8 +1,10 @@
 """The four terrain steps in order."""
 
+from collections.abc import Callable
+
 import numpy as np
 
-from pipeline.conf.basin import Gauges, Terrain
+from pipeline.conf.terrain import Dams, Gauges, Terrain
 from pipeline.errors import InputError
 from pipeline.sources.gauges import GaugeTable, read_gauges
 from pipeline.sources.raster import Raster, read_raster
@@ -13,7 +15,9 @@ from pipeline.terrain.graph import BasinGraph, Footprint, GaugeSites, first_gaug
 CLOSE_AREA_MISS = 0.03
 
 
-def build_graph(terrain: Terrain, gauges: Gauges) -> tuple[BasinGraph, Footprint]:
+def build_graph(
+    terrain: Terrain, gauges: Gauges, dams: Dams | None = None, say: Callable[[str], None] = print
+) -> tuple[BasinGraph, Footprint]:
     raster = read_raster(terrain.file, terrain.crs, "basin.terrain")
     table = read_gauges(gauges, raster.lattice.crs)
     raster_km = float(np.sqrt(np.prod(raster.lattice.central_spacing_km())))

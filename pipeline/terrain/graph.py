@@ -1,7 +1,7 @@
 """The basin graph. Imports no GIS library, since training reads it too."""
 
 import hashlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 
 import numpy as np
 
@@ -19,6 +19,14 @@ class GaugeSites:
     moved_km: np.ndarray
     lon: np.ndarray
     lat: np.ndarray
+
+
+@dataclass(frozen=True)
+class DamSites:
+    """One entry per dam inside the basin."""
+
+    id: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+    node: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # the dam lies above this node's outlet
 
 
 @dataclass(frozen=True)
@@ -40,6 +48,7 @@ class BasinGraph:
     lat: np.ndarray
     attributes: dict[str, np.ndarray]
     gauges: GaugeSites
+    dams: DamSites = field(default_factory=DamSites)
 
     @property
     def fingerprint(self) -> str:

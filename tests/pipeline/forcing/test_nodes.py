@@ -8,7 +8,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from pyproj import CRS, Geod
 
-from pipeline.conf.basin import Forcing
+from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.forcing.gaps import interpolate_short_gaps
 from pipeline.forcing.nodes import NodeForcing

@@ -5,7 +5,8 @@ import numpy as np
 import pandas as pd
 import pytest
 
-from pipeline.conf.basin import Gauges, Source
+from pipeline.conf.series import Source
+from pipeline.conf.terrain import Gauges
 from pipeline.errors import InputError
 from pipeline.sources.crs import WGS84
 from pipeline.sources.gauges import read_gauges

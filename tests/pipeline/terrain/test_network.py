@@ -6,7 +6,7 @@ from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
 
-from pipeline.conf.basin import Gauges, Terrain
+from pipeline.conf.terrain import Gauges, Terrain
 from pipeline.errors import InputError
 from pipeline.simulation.landscape import make_landscape, place_gauges
 from pipeline.sources import raster

@@ -1,0 +1,43 @@
+"""The basin file's sections on discharge and forcing."""
+
+import re
+import zoneinfo
+from typing import Annotated, Literal
+
+from pydantic import AfterValidator, Field
+
+from pipeline.conf.section import RawPath, Table
+
+ForcingName = Literal["rain", "temperature", "tmin", "tmax", "pet", "runoff"]
+
+
+def _known_zone(name: str) -> str:
+    if not re.fullmatch(r"[+-](0\d|1[0-4]):[0-5]\d", name) and name not in zoneinfo.available_timezones():
+        raise ValueError("is not a time zone; use UTC, a name such as Europe/Rome, or an offset such as -06:00")
+    return name
+
+
+class Source(Table):
+    units: str | None = None
+    """Needed unless the file states them."""
+    timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
+    """Zone of sub-daily stamps that carry none."""
+    stamp: Literal["end", "start"] = "end"
+    """Which end of its interval a sub-daily stamp marks."""
+    dayfirst: bool | None = None
+    """Whether 01/02/2020 is 1 February, if a table leaves it in doubt."""
+    nodata: tuple[float, ...] = ()
+    """More values that mean missing."""
+    crs: str | None = None
+    """CRS of the grid or the zone raster, if the file has none."""
+
+
+class Forcing(Source):
+    variable: str | None = None
+    """The NetCDF variable, if there are several."""
+    zones: Literal["gauges"] | RawPath | None = Field(default=None, union_mode="left_to_right")
+    """For a table: a raster of its column ids, or `gauges` for one column per sub-catchment."""
+    max_gap_hours: float = Field(default=6, ge=0, le=240)
+    """Longest gap to interpolate; any positive value fills at least one step."""
+    min_coverage: float = Field(default=0.95, gt=0, le=1)
+    """Share of the basin that must have data for the rest to take its nearest node's."""

@@ -1,0 +1,47 @@
+"""The basin file's sections on the river network."""
+
+from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import PositiveFloat, model_validator
+
+from pipeline.conf.section import RawPath, Section, Table
+
+
+class Terrain(Section):
+    dem: RawPath | None = None
+    """Elevation raster, in metres."""
+    d8: RawPath | None = None
+    """Flow directions in ESRI codes, in place of a DEM."""
+    crs: str | None = None
+    """The raster's CRS, if the file has none."""
+    cell_km: PositiveFloat
+    """Side of a graph cell."""
+    edge: Literal["auto", "outlet", "open"] = "auto"
+    """Where water leaves a DEM with nodata around it: at the basin's outlet, or anywhere."""
+
+    @model_validator(mode="after")
+    def _one_raster(self) -> Self:
+        if (self.dem is None) == (self.d8 is None):
+            raise ValueError("needs either dem or d8, and not both")
+        return self
+
+    @property
+    def file(self) -> Path:
+        return self.dem or self.d8 or Path()
+
+
+class Gauges(Table):
+    crs: str | None = None
+    """CRS of x and y; lon and lat are WGS84 unless stated."""
+    snap_km: PositiveFloat | None = None
+    """How far a gauge may move; by default 1 km or 2.5 raster cells, whichever is more."""
+    accept: tuple[str, ...] = ()
+    """Ids to take although their area or nesting disagrees with the terrain."""
+    exclude: tuple[str, ...] = ()
+    """Ids to leave out."""
+
+
+class Dams(Table):
+    crs: str | None = None
+    """CRS of x and y; lon and lat are WGS84 unless stated."""
