@@ -1,12 +1,16 @@
-# The Des Moines River, Iowa. Put the three raw inputs in <data>/dsmrb; the gauge table comes with Thalweg.
+# The Des Moines River, Iowa. `python -m pipeline.fetch basin=dsmrb` writes its raw files to <data>/dsmrb.
 # Gauge positions and areas: USGS (public domain). Links: WaterBench (Demir et al. 2022, MIT), repaired to a tree.
 name: dsmrb
 step: 1h
+fetch: {dem_arcsec: 3}
 terrain: {dem: dem.tif, cell_km: 4}
 gauges: {file: dsmrb_gauges.csv}
-discharge: {file: discharge.csv}  # give preprocess basin.discharge.units and basin.discharge.timezone
+dams: {file: dams.csv}
+discharge: {file: discharge.csv, units: m3/s, timezone: UTC}
 forcing:
-  rain: {file: rain*.nc}
+  rain: {file: rain-*.nc}
+  tmin: {file: tmin-*.nc}
+  tmax: {file: tmax-*.nc}
 months: [5, 9]
 periods:
   train: [2012-01-01, 2015-12-31]
