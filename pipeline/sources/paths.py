@@ -3,7 +3,9 @@
 import glob
 import hashlib
 import json
+import os
 import re
+from collections.abc import Iterator
 from pathlib import Path
 
 from pydantic import BaseModel
@@ -12,17 +14,40 @@ from pipeline.errors import InputError, reading
 
 # Past this, hashing would cost as much as the work it saves, so size and modification time stand in.
 HASHED_BYTES = 2**30
+# What lies in a folder beside the data: hidden files, notes, sidecars and indexes.
+_NOT_DATA = re.compile(
+    r"^(\.|readme|licen[cs]e|thumbs\.db)|\.(prj|tfw|hdr|xml|ovr|idx|md5|sha\d+|md|pdf|html?|png|gif|jpg|ya?ml|log)$",
+    re.IGNORECASE,
+)
 
 
 def matching_files(pattern: Path) -> list[Path]:
-    if pattern.is_file():
-        return [pattern]
-    root = next(parent for parent in pattern.parents if parent.is_dir())
-    names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)
-    files = [root / name for name in sorted(names) if (root / name).is_file()]
+    """The files that a path, a glob or a folder stands for. A Zarr store counts as one file."""
+    if pattern.exists():
+        found = [pattern]
+    else:
+        root = next(parent for parent in pattern.parents if parent.is_dir())
+        names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)
+        found = [root / name for name in sorted(names)]
+    files = [path for path in found if path.is_file() or is_zarr(path)]
+    files = files or list(dict.fromkeys(file for folder in found for file in _data_in(folder)))
     if not files:
-        raise InputError(f"{pattern}: no such file")
+        raise InputError(f"{pattern}: {'holds no data file' if found else 'no such file'}")
     return files
+
+
+def is_zarr(path: Path) -> bool:
+    return path.is_dir() and any((path / marker).is_file() for marker in ("zarr.json", ".zgroup"))
+
+
+def _data_in(folder: Path) -> Iterator[Path]:
+    with os.scandir(folder) as entries:
+        listed = sorted((entry.name, entry.is_dir()) for entry in entries if not _NOT_DATA.search(entry.name))
+    for name, is_folder in listed:
+        if is_folder and not is_zarr(folder / name):
+            yield from _data_in(folder / name)
+        else:
+            yield folder / name
 
 
 def named_files(section: BaseModel) -> dict[str, list[Path]]:
@@ -34,17 +59,25 @@ def digest(*parts: object) -> str:
 
 
 def fingerprint(section: BaseModel) -> str:
-    """A digest of a section's settings and of the files it names, wherever those lie."""
-    return digest(dict(section) | {key: _content(files) for key, files in named_files(section).items()})
+    """A digest of a section's settings and of the files it names, wherever those lie.
+
+    Settings at their default are left out, so that a new key does not make stored files look stale.
+    """
+    stated = section.model_dump(mode="json", exclude_defaults=True)
+    return digest(stated | {key: _content(files) for key, files in named_files(section).items()})
 
 
 def _content(files: list[Path]) -> list[object]:
+    files = [
+        file for path in files for file in (sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path])
+    ]
     # A raster's CRS, position or nodata value may live beside it.
     sidecar = re.compile(r"\.(prj|tfw|hdr|aux\.xml)$", re.IGNORECASE)
     files += sorted(p for p in files[0].parent.glob(f"{glob.escape(files[0].stem)}.*") if sidecar.search(p.name))
     if sum(path.stat().st_size for path in files) > HASHED_BYTES:
         return [(path.name, path.stat().st_size, path.stat().st_mtime_ns) for path in files]
-    hashes: list[object] = []
+    # A name may hold a file's time or its gauge.
+    hashes: list[object] = [path.name for path in files] if len(files) > 1 else []
     for path in files:
         with reading(path, "a file"), path.open("rb") as file:
             hashes.append(hashlib.file_digest(file, "sha256").hexdigest())
