@@ -61,6 +61,15 @@ def place_gauges(landscape: Landscape, count: int, rng: np.random.Generator) -> 
     return river[chosen], gauge
 
 
+def just_above(landscape: Landscape, cell: int) -> int:
+    """The cell up to two steps up the main stream, short of any large confluence."""
+    main_stream = landscape.upstream_km2 >= 0.9 * landscape.upstream_km2[cell]
+    for _ in range(2):
+        feeders = np.setdiff1d(np.flatnonzero((landscape.downstream == cell) & main_stream), cell)
+        cell = int(next(iter(feeders), cell))
+    return cell
+
+
 def _noise(shape: tuple[int, ...], rng: np.random.Generator) -> np.ndarray:
     layers = [ndimage.gaussian_filter(rng.normal(size=shape), size) for size in (1, 3, 9)]
     return np.sum([layer / layer.std() for layer in layers], 0)

@@ -6,6 +6,7 @@ from scipy import signal, sparse
 STORMS_PER_DAY = 0.45
 SOIL_MM, EVAPORATION_MM_H, PERCOLATION_MM_H = 120, 0.14, 0.06
 HILLSLOPE_H, GROUNDWATER_H, RIVER_KM_H = 9, 300, 3.0
+DRAWDOWN_H = 240
 
 
 def storms(x_km: np.ndarray, y_km: np.ndarray, hours: int, rng: np.random.Generator) -> np.ndarray:
@@ -39,14 +40,36 @@ def runoff(rain_mm: np.ndarray) -> np.ndarray:
     return out
 
 
-def discharge(runoff_mm: np.ndarray, rain_cell: np.ndarray, distance_km: np.ndarray, cell_km2: float) -> np.ndarray:
+def discharge(
+    runoff_mm: np.ndarray, rain_cell: np.ndarray, distance_km: np.ndarray, area_km2: np.ndarray | float
+) -> np.ndarray:
     """Flow (hours,) in m3/s at a gauge whose catchment cells lie under `rain_cell`, `distance_km` upstream."""
     lag = (distance_km / RIVER_KM_H).astype(int)
-    area = sparse.csr_array((np.full(len(lag), cell_km2), (rain_cell, lag)), (runoff_mm.shape[1], lag.max() + 1))
+    area = sparse.csr_array((np.full(len(lag), area_km2), (rain_cell, lag)), (runoff_mm.shape[1], lag.max() + 1))
     by_lag, hours = runoff_mm @ area.toarray().astype(np.float32) / 3.6, np.arange(len(runoff_mm))
     arriving = sum(by_lag[(hours - delay).clip(0), delay] for delay in range(area.shape[1]))
-    kept = np.exp(-1 / (1 + lag.max() / 10))  # a longer river flattens the wave more
-    return signal.lfilter([1 - kept], [1, -kept], arriving, zi=[kept * by_lag[0].sum()])[0]
+    return _flattened(np.asarray(arriving), lag.max(), by_lag[0].sum())
+
+
+def travelled(flow: np.ndarray, distance_km: float) -> np.ndarray:
+    lag = int(distance_km / RIVER_KM_H)
+    return _flattened(flow[(np.arange(len(flow)) - lag).clip(0)], lag, flow[0])
+
+
+def _flattened(flow: np.ndarray, lag_h: int, at_first: float) -> np.ndarray:
+    kept = np.exp(-1 / (1 + lag_h / 10))  # a longer river flattens the wave more
+    return signal.lfilter([1 - kept], [1, -kept], flow, zi=[kept * at_first])[0]
+
+
+def released(inflow: np.ndarray, storage_m3: float) -> np.ndarray:
+    """A flood-control dam's outflow. Its gates are set once a day by how full it is, and when full it spills."""
+    stored, outflow = min(inflow[0] * DRAWDOWN_H * 3600, storage_m3 / 2), np.empty(len(inflow))
+    for hour, flow in enumerate(inflow):
+        if hour % 24 == 0:
+            gates = stored / (DRAWDOWN_H * 3600)
+        outflow[hour] = max(gates, flow - (storage_m3 - stored) / 3600)
+        stored += (flow - outflow[hour]) * 3600
+    return outflow
 
 
 def as_measured(flow: np.ndarray, rng: np.random.Generator) -> np.ndarray:

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.store import hdf5
-from pipeline.terrain.graph import BasinGraph, Footprint, GaugeSites
+from pipeline.terrain.graph import BasinGraph, DamSites, Footprint, GaugeSites
 
 _NODE_FIELDS = ("downstream", "area_km2", "lon", "lat")
 
@@ -16,18 +16,22 @@ def write_graph(path: Path, graph: BasinGraph, footprint: Footprint, inputs: str
         file.attrs.update(fingerprint=graph.fingerprint, inputs=inputs, simulated=simulated)
         for name, values in ({name: getattr(graph, name) for name in _NODE_FIELDS} | graph.attributes).items():
             hdf5.put(file, f"nodes/{name}", values)
-        for name, values in vars(graph.gauges).items():
-            hdf5.put(file, f"gauges/{name}", values)
+        for group, sites in (("gauges", graph.gauges), ("dams", graph.dams)):
+            for name, values in vars(sites).items():
+                if values is not None and len(values):
+                    hdf5.put(file, f"{group}/{name}", values)
         hdf5.put(file, "footprint", footprint.node)
         file["footprint"].attrs.update(transform=footprint.transform, crs_wkt=footprint.crs_wkt)
 
 
 def read_graph(path: Path) -> BasinGraph:
     with hdf5.read(Path(path)) as file:
-        nodes = {name: hdf5.get(dataset) for name, dataset in file["nodes"].items()}
-        gauges = GaugeSites(**{name: hdf5.get(dataset) for name, dataset in file["gauges"].items()})
+        nodes, gauges, dams = (
+            {name: hdf5.get(dataset) for name, dataset in group.items()}
+            for group in (file["nodes"], file["gauges"], file.get("dams", {}))
+        )
         own = {name: nodes.pop(name) for name in _NODE_FIELDS}
-    return BasinGraph(**own, attributes=nodes, gauges=gauges)
+    return BasinGraph(**own, attributes=nodes, gauges=GaugeSites(**gauges), dams=DamSites(**dams))
 
 
 def read_footprint(path: Path) -> Footprint:
@@ -37,7 +41,7 @@ def read_footprint(path: Path) -> Footprint:
 
 
 def gauge_listing(gauges: GaugeSites) -> pd.DataFrame:
-    return pd.DataFrame(
+    listing = pd.DataFrame(
         {
             "id": gauges.id,
             "node": gauges.node,
@@ -47,3 +51,4 @@ def gauge_listing(gauges: GaugeSites) -> pd.DataFrame:
             "moved_km": gauges.moved_km.round(3),
         }
     )
+    return listing if gauges.regulated is None else listing.assign(regulated=gauges.regulated)

@@ -19,6 +19,11 @@ class GaugeSites:
     moved_km: np.ndarray
     lon: np.ndarray
     lat: np.ndarray
+    regulated: np.ndarray | None = None  # just below a large dam; None in a basin without dams
+
+
+def _no_values() -> np.ndarray:
+    return np.empty(0)
 
 
 @dataclass(frozen=True)
@@ -27,6 +32,13 @@ class DamSites:
 
     id: np.ndarray = field(default_factory=lambda: np.empty(0, object))
     node: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))  # the dam lies above this node's outlet
+    name: np.ndarray = field(default_factory=lambda: np.empty(0, object))
+    area_km2: np.ndarray = field(default_factory=_no_values)  # that drains to the dam
+    stated_area_km2: np.ndarray = field(default_factory=_no_values)
+    storage_m3: np.ndarray = field(default_factory=_no_values)
+    moved_km: np.ndarray = field(default_factory=_no_values)
+    lon: np.ndarray = field(default_factory=_no_values)
+    lat: np.ndarray = field(default_factory=_no_values)
 
 
 @dataclass(frozen=True)

@@ -6,7 +6,7 @@ import numpy as np
 
 from pipeline.errors import InputError
 from pipeline.sources.gauges import GaugeTable
-from pipeline.sources.raster import Raster
+from pipeline.sources.raster import Lattice, Raster
 
 AREA_TOLERANCE = 0.25
 # Moving the whole snap distance must buy a 10% better area.
@@ -17,7 +17,7 @@ POSITION_ERROR_KM = 0.15
 
 @dataclass(frozen=True)
 class Surroundings:
-    """The raster cells within snapping distance of one gauge."""
+    """The raster cells within snapping distance of one gauge or dam."""
 
     rows: np.ndarray
     cols: np.ndarray
@@ -25,27 +25,39 @@ class Surroundings:
     radius_km: float
 
 
-def surroundings(table: GaugeTable, raster: Raster, snap_km: float | None) -> list[Surroundings]:
-    lattice = raster.lattice
-    height, width = lattice.central_spacing_km()
-    radius = snap_km or max(1, 2.5 * max(height, width))
+def radius_km(lattice: Lattice, snap_km: float | None) -> float:
+    return snap_km or max(1, 2.5 * max(lattice.central_spacing_km()))
+
+
+def positions(table: GaugeTable, lattice: Lattice) -> tuple[np.ndarray, np.ndarray]:
+    """The gauges' rows and columns, as stated."""
     x, y = np.array([(gauge.x, gauge.y) for gauge in table.gauges]).T
-    rows, cols = lattice.locate(x, y, table.crs)
-    found = []
-    for gauge, row, col in zip(table.gauges, rows, cols, strict=True):
+    return lattice.locate(x, y, table.crs)
+
+
+def within(row: float, col: float, radius: float, shape: tuple[int, int], spacing: tuple[float, float]) -> Surroundings:
+    height, width = spacing
+    rows, cols = np.mgrid[
+        max(0, int(row - radius / height)) : min(shape[0], int(row + radius / height) + 1),
+        max(0, int(col - radius / width)) : min(shape[1], int(col + radius / width) + 1),
+    ]
+    distance = np.hypot((rows + 0.5 - row) * height, (cols + 0.5 - col) * width)
+    near = distance <= max(radius, distance.min(initial=np.inf))
+    return Surroundings(rows[near], cols[near], distance[near], radius)
+
+
+def surroundings(table: GaugeTable, raster: Raster, radius: float) -> list[Surroundings]:
+    lattice, spacing, found = raster.lattice, raster.lattice.central_spacing_km(), []
+    for gauge, row, col in zip(table.gauges, *positions(table, lattice), strict=True):
         where = f"{table.path}: gauge {gauge.id} at ({gauge.x:.10g}, {gauge.y:.10g}) in {table.crs.name}"
         # An outlet gauge may stand just past the edge of a tightly clipped raster.
         if not (-1 <= row <= lattice.shape[0] + 1 and -1 <= col <= lattice.shape[1] + 1):
             raise InputError(f"{where} lies off the raster {raster.path}; check its position and basin.gauges.crs")
-        near_rows, near_cols = np.mgrid[
-            max(0, int(row - radius / height)) : min(lattice.shape[0], int(row + radius / height) + 1),
-            max(0, int(col - radius / width)) : min(lattice.shape[1], int(col + radius / width) + 1),
-        ]
-        distance = np.hypot((near_rows + 0.5 - row) * height, (near_cols + 0.5 - col) * width)
-        near = (distance <= max(radius, distance.min(initial=np.inf))) & ~np.isnan(raster.values[near_rows, near_cols])
-        if not near.any():
+        near = within(row, col, radius, lattice.shape, spacing)
+        land = ~np.isnan(raster.values[near.rows, near.cols])
+        if not land.any():
             raise InputError(f"{where} lies off the data of {raster.path}: there is none within {radius:.1f} km")
-        found.append(Surroundings(near_rows[near], near_cols[near], distance[near], radius))
+        found.append(Surroundings(near.rows[land], near.cols[land], near.distance_km[land], radius))
     return found
 
 
@@ -66,12 +78,12 @@ def snap(
             cost = np.abs(np.log(area / gauge.area_km2)) + DISTANCE_COST * distance / near.radius_km
             best = int(np.where(fits, cost, np.inf).argmin())
         else:
-            best = _nearest_stream(area, distance, cell_km2)
+            best = nearest_stream(area, distance, cell_km2)
         cells[index], moved_km[index] = flat[free][best], distance[best]
     return cells, moved_km
 
 
-def _nearest_stream(area_km2: np.ndarray, distance_km: np.ndarray, cell_km2: float) -> int:
+def nearest_stream(area_km2: np.ndarray, distance_km: np.ndarray, cell_km2: float) -> int:
     """Of streams that are about equally near, the gauge is on the river and not on the creek."""
     stream = area_km2 >= min(max(STREAM_KM2, STREAM_CELLS * cell_km2), area_km2.max())
     reach = stream & (distance_km <= distance_km[stream].min() + max(POSITION_ERROR_KM, cell_km2**0.5 / 2))

@@ -1,9 +1,10 @@
 # A simulated basin of the Cedar River's size. `python -m pipeline.simulate basin=crb_sim` writes its files.
 name: crb_sim
 step: 1h
-simulation: {area_km2: 20000, gauges: 18}
+simulation: {area_km2: 20000, gauges: 18, dams: 3}
 terrain: {dem: dem.tif, cell_km: 4}
 gauges: {file: gauges.csv}
+dams: {file: dams.csv}
 discharge: {file: discharge.csv, units: m3/s, timezone: UTC}
 forcing:
   rain: {file: rain-*.nc, units: mm}

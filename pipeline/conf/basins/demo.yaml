@@ -4,6 +4,7 @@ step: 1h
 simulation: {area_km2: 480, gauges: 3}
 terrain: {dem: dem.tif, cell_km: 4}
 gauges: {file: gauges.csv}
+dams: {file: dams.csv}
 discharge: {file: discharge.csv, units: m3/s, timezone: UTC}
 forcing:
   rain: {file: rain-*.nc, units: mm}

@@ -1,9 +1,10 @@
 # A simulated basin of the Des Moines River's size. `python -m pipeline.simulate basin=dsmrb_sim` writes its files.
 name: dsmrb_sim
 step: 1h
-simulation: {area_km2: 35000, gauges: 33}
+simulation: {area_km2: 35000, gauges: 33, dams: 5}
 terrain: {dem: dem.tif, cell_km: 4}
 gauges: {file: gauges.csv}
+dams: {file: dams.csv}
 discharge: {file: discharge.csv, units: m3/s, timezone: UTC}
 forcing:
   rain: {file: rain-*.nc, units: mm}

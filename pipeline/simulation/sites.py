@@ -1,0 +1,69 @@
+"""Where a simulation takes place: in a made-up landscape, or on a real basin's terrain."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import rasterio
+from affine import Affine
+from pyproj import Transformer
+
+from pipeline.conf.basin import Basin
+from pipeline.conf.simulation import Simulation
+from pipeline.simulation import ledger
+from pipeline.simulation.landscape import Landscape, just_above, make_landscape, place_gauges
+from pipeline.simulation.network import Network, gauges_to_dam
+from pipeline.sources.simulated import NOTICE
+
+# Equal-area, and in open ocean so that nobody takes it for a real river.
+CRS = "+proj=laea +lat_0=42 +lon_0=-40 +datum=WGS84 +units=m"
+KM_PER_DEGREE = (82.85, 111.07)
+RASTER_CELLS_PER_NODE = 8
+
+
+@dataclass(frozen=True)
+class Site:
+    network: Network
+    gauge_ids: np.ndarray
+    flow_scale: np.ndarray  # each gauge's stated area over the network's
+    dam_lon_lat: tuple[np.ndarray, np.ndarray]
+    km_per_degree: tuple[float, float]
+    margin_km: float = 0  # of weather around the land
+    rain_mm_day: float | None = None
+
+
+def made_up(basin: Basin, simulation: Simulation, rng: np.random.Generator) -> Site:
+    """Also writes its DEM and gauge table."""
+    land = make_landscape(simulation.area_km2, basin.terrain.cell_km / RASTER_CELLS_PER_NODE, rng)
+    cells, first_gauge = place_gauges(land, simulation.gauges, rng)
+    below = np.where(land.downstream[cells] == cells, -1, first_gauge[land.downstream[cells]])
+    ids = np.array([f"SIM{number + 1:02d}" for number in range(len(cells))])
+
+    height, width = land.elevation_m.shape
+    size_m = 1e3 * land.cell_km
+    transform = Affine(size_m, 0, -size_m * width / 2, 0, -size_m, size_m * height / 2)
+    rows, cols = np.divmod(np.arange(height * width), width)
+    x, y = transform.c + size_m * (cols + 0.5), transform.f - size_m * (rows + 0.5)
+    lon, lat = Transformer.from_crs(CRS, "EPSG:4326", always_xy=True).transform(x, y)
+    with ledger.writing(basin.terrain.file) as path:
+        _write_dem(path, land, transform)
+    with ledger.writing(basin.gauges.file) as path:
+        gauges = {"id": ids, "name": "simulated", "lon": lon[cells].round(6), "lat": lat[cells].round(6)}
+        gauges |= {"area_km2": land.upstream_km2[cells].round(2), "downstream_id": np.where(below < 0, "", ids[below])}
+        pd.DataFrame(gauges).to_csv(path, index=False)
+
+    dammed = gauges_to_dam(below, land.upstream_km2[cells], simulation.dams if basin.dams else 0)
+    dams = np.array([just_above(land, cell) for cell in cells[dammed]], int)
+    area = np.full(len(lon), land.cell_km**2)
+    network = Network(land.downstream, land.order, area, land.to_outlet_km, lon, lat, cells, dams)
+    return Site(network, ids, np.ones(len(ids)), (lon[dams], lat[dams]), KM_PER_DEGREE)
+
+
+def _write_dem(path: Path, land: Landscape, transform: Affine) -> None:
+    height, width = land.elevation_m.shape
+    with rasterio.open(
+        path, "w", "GTiff", width, height, 1, CRS, transform, "float32", -9999, compress="deflate"
+    ) as file:
+        file.write(np.nan_to_num(land.elevation_m, nan=-9999), 1)
+        file.update_tags(comment=NOTICE)

@@ -1,0 +1,116 @@
+"""Placing dams on the river network, and finding the gauges that they regulate."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import shapely
+
+from pipeline.sources.dams import DamTable
+from pipeline.sources.gauges import GaugeTable
+from pipeline.terrain import snapping
+from pipeline.terrain.graph import DamSites, GaugeSites, first_gauge_below
+from pipeline.terrain.routing import Drainage
+from pipeline.terrain.upscaling import Nodes, lon_lat
+
+LARGE_M3, REGULATED_SHARE = 3e6, 0.8
+REGULATED_RULE = (
+    f"{REGULATED_SHARE:.0%} or more of the catchment lies behind one dam of {LARGE_M3 / 1e6:g} million m3 or more, "
+    "or of unstated storage"
+)
+SAME_PLACE_KM = 0.01  # a dam listed at a gauge's own position is above it
+
+
+def place_dams(
+    dams: DamTable, gauges: GaugeTable, gauge_cells: np.ndarray, drainage: Drainage, nodes: Nodes, radius_km: float
+) -> DamSites:
+    """The dams that lie above a gauge."""
+    lattice = drainage.lattice
+    spacing = lattice.central_spacing_km()
+    rows, cols = lattice.locate(dams.x, dams.y, dams.crs)
+    reaches = [
+        _Reach.around(drainage, int(cell), np.array(place) * spacing, 2 * radius_km, spacing)
+        for cell, *place in zip(gauge_cells, *snapping.positions(gauges, lattice), strict=True)
+    ]
+    cells, moved_km = np.full(len(rows), -1), np.zeros(len(rows))
+    for dam in np.flatnonzero(lattice.holds(rows, cols)):
+        if drainage.upstream_km2[int(rows[dam]), int(cols[dam])] <= 0:
+            continue
+        near = snapping.within(rows[dam], cols[dam], radius_km, lattice.shape, spacing)
+        cell, place = _snap(near, dams.area_km2[dam], drainage), np.array([rows[dam], cols[dam]]) * spacing
+        for reach in reaches:
+            cell = reach.on_its_own_side(cell, place)
+        if cell >= 0 and nodes.of_cell.flat[cell] >= 0:
+            cells[dam] = cell
+            moved_km[dam] = np.linalg.norm(np.add(divmod(cell, lattice.shape[1]), 0.5) * spacing - place)
+    kept = cells >= 0
+    lon, lat = lon_lat(drainage, cells[kept])
+    return DamSites(
+        id=dams.id[kept],
+        node=nodes.of_cell.flat[cells[kept]].astype(np.int64),
+        name=dams.name[kept],
+        area_km2=drainage.upstream_km2.flat[cells[kept]],
+        stated_area_km2=dams.area_km2[kept],
+        storage_m3=dams.storage_m3[kept],
+        moved_km=moved_km[kept],
+        lon=lon,
+        lat=lat,
+    )
+
+
+def regulated(dams: DamSites, gauges: GaugeSites, downstream: np.ndarray) -> np.ndarray:
+    """Whether each gauge meets `REGULATED_RULE`: by stated areas where both have one, else by the network's."""
+    flags, first_gauge = np.zeros(len(gauges.id), bool), first_gauge_below(downstream, gauges.node)
+    for dam in np.flatnonzero(~(dams.storage_m3 < LARGE_M3)):
+        stated = dams.stated_area_km2[dam] / gauges.stated_area_km2
+        share = np.where(np.isnan(stated), dams.area_km2[dam] / gauges.area_km2, stated)
+        gauge = first_gauge[dams.node[dam]]
+        while gauge >= 0:
+            flags[gauge] |= share[gauge] >= REGULATED_SHARE
+            gauge = gauges.downstream[gauge]
+    return flags
+
+
+def _snap(near: snapping.Surroundings, stated_km2: float, drainage: Drainage) -> int:
+    """A stated area picks the river; the position picks the place along it."""
+    cells = np.ravel_multi_index((near.rows, near.cols), drainage.lattice.shape)
+    land = drainage.upstream_km2.flat[cells] > 0
+    cells, distance = cells[land], near.distance_km[land]
+    area = drainage.upstream_km2.flat[cells]
+    if np.isnan(stated_km2):
+        return int(cells[snapping.nearest_stream(area, distance, drainage.cell_km2.flat[cells[0]])])
+    fits = np.abs(area / stated_km2 - 1) <= snapping.AREA_TOLERANCE
+    cost = np.abs(np.log(area / stated_km2)) + distance / near.radius_km
+    return int(cells[np.where(fits | ~fits.any(), cost, np.inf).argmin()])
+
+
+@dataclass(frozen=True)
+class _Reach:
+    """The main stream through a gauge. Snapping may carry a gauge past a dam, so their order is settled on this."""
+
+    above: list[int]  # cells, down to the gauge's own
+    below: list[int]
+    line: shapely.LineString  # in km from the raster's corner
+    gauge_km: float  # along the line, of the gauge's stated position
+
+    @classmethod
+    def around(
+        cls, drainage: Drainage, cell: int, place: np.ndarray, length_km: float, spacing: tuple[float, float]
+    ) -> "_Reach":
+        to, width, course = drainage.flow.idxs_ds, drainage.lattice.shape[1], [cell]
+        for _ in range(int(length_km / min(spacing)) + 1):
+            beside = [course[0] + down * width + across for down in (-1, 0, 1) for across in (-1, 0, 1)]
+            if feeders := [c for c in beside if 0 <= c < len(to) and to[c] == course[0] != c]:
+                course.insert(0, max(feeders, key=lambda c: drainage.upstream_km2.flat[c]))
+            if to[course[-1]] != course[-1]:
+                course.append(int(to[course[-1]]))
+        line = shapely.LineString((np.column_stack(np.divmod([course[0], *course], width)) + 0.5) * spacing)
+        split = course.index(cell) + 1
+        return cls(course[:split], course[split:], line, line.project(shapely.Point(place)))
+
+    def on_its_own_side(self, cell: int, place: np.ndarray) -> int:
+        """A dam's cell, moved across the gauge if need be; -1 if that is past the river's end."""
+        if cell not in self.above and cell not in self.below:
+            return cell
+        if self.line.project(shapely.Point(place)) <= self.gauge_km + SAME_PLACE_KM:
+            return cell if cell in self.above else self.above[-1]
+        return cell if cell in self.below else next(iter(self.below), -1)
