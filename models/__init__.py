@@ -7,4 +7,12 @@ Dimensions, named alike everywhere: `batch` (issue times), `past` and `future` (
 # Named as text so that checking a configuration does not import torch.
 REGISTRY = {
     "hydrogat": "models.hydrogat:HydroGat",
+    "pestgcn": "models.pestgcn:PestGcn",
+    "persistence": "models.baselines.persistence:Persistence",
+    "lstm": "models.baselines.lstm:SequenceLstm",
+    "dcrnn": "models.baselines.dcrnn:Dcrnn",
+    "graph_wavenet": "models.baselines.graph_wavenet:GraphWaveNet",
+    "rgcn": "models.baselines.rgcn:Rgcn",
+    "gcrnn": "models.baselines.gcrnn:Gcrnn",
+    "stgcn_wave": "models.baselines.stgcn_wave:StgcnWave",
 }

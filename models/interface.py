@@ -1,8 +1,9 @@
 """What every model is built from and called with."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from typing import NamedTuple
 
+import torch
 from torch import Tensor
 
 
@@ -13,12 +14,28 @@ class Network:
     downstream: Tensor  # (nodes,) the flow edges
     gauge_node: Tensor  # (gauges,)
     gauge_downstream: Tensor  # (gauges,) the catchment edges, as gauge indices
+    to_outlet_km: Tensor | None = None  # (nodes,) along the river
+    # For a model class with `needs_views = True`: graphs (gauges, gauges) by name. Row i lists what gauge i hears.
+    views: dict[str, Tensor] = field(default_factory=dict)
 
 
 class Inputs(NamedTuple):
-    """Scaled inputs for a batch of issue times. A model maps them to (batch, gauges, future)."""
+    """Scaled inputs for a batch of issue times. A model maps them to (batch, gauges, future).
+
+    For a model class with `lumped = True`, the forcing's nodes are the gauges, and its values their catchments' means.
+    """
 
     forcing: Tensor  # (batch, past, nodes, channels), rain first
     discharge: Tensor  # (batch, past, gauges), carried forward over gaps
     observed: Tensor  # (batch, past, gauges), 1 where discharge was measured
     future_rain: Tensor  # (batch, future, gauges)
+
+    def node_series(self, gauge_node: Tensor) -> Tensor:
+        """Forcing, discharge and its mask as (nodes, batch, past, channels + 2); the last two are 0 off the gauges."""
+        at_gauges = torch.stack([self.discharge, self.observed], -1)
+        at_nodes = at_gauges.new_zeros(*self.forcing.shape[:3], 2).index_copy(2, gauge_node, at_gauges)
+        return torch.cat([self.forcing, at_nodes], -1).permute(2, 0, 1, 3).contiguous()
+
+    def gauge_series(self) -> Tensor:
+        """The same for lumped forcing, as (batch, gauges, past, channels + 2)."""
+        return torch.cat([self.forcing, torch.stack([self.discharge, self.observed], -1)], -1).transpose(1, 2)

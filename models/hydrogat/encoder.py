@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from models.dropout import Dropout
+from models.positions import positions
 
 
 class TemporalEncoder(nn.Module):
@@ -32,10 +33,8 @@ class TemporalEncoder(nn.Module):
         self.dropout = Dropout(dropout)
 
         step = torch.arange(past)
-        angle = step[:, None] / 10000 ** (torch.arange(0, width, 2) / width)
-        position = torch.stack([angle.sin(), angle.cos()], -1).flatten(1)[:, :width]
         age = step[:, None] - step
-        self.register_buffer("position", position, persistent=False)
+        self.register_buffer("position", positions(past, width), persistent=False)
         self.register_buffer("visible", (age >= 0) & (age < window), persistent=False)
 
     def forward(self, series: Tensor) -> Tensor:

@@ -5,6 +5,7 @@ import torch
 from dgl.nn import GATConv
 from torch import Tensor, nn
 
+from models.hydrogat.encoder import TemporalEncoder
 from models.hydrogat.model import HydroGat
 from models.hydrogat.routing import GatWeights, GruGat
 from models.interface import Inputs, Network
@@ -27,6 +28,11 @@ def heterograph(network: Network) -> dgl.DGLGraph:
 class LiteralHydroGat(HydroGat):
     """The same parameters as `HydroGat`: dense attention, and one `GATConv` call per gate, branch and step."""
 
+    encoder: TemporalEncoder
+    flow: GruGat
+    catchment: GruGat
+    alpha: nn.Parameter
+
     def forward(self, inputs: Inputs) -> Tensor:
         graph = heterograph(self._network())
         flow = dgl.add_self_loop(graph["flow"])
@@ -34,7 +40,7 @@ class LiteralHydroGat(HydroGat):
         alpha = self.alpha.sigmoid().repeat_interleave(self.encoder.embed.out_features // len(self.alpha))
         gauges = self.gauge_node
         forecasts = []
-        for sample, series in enumerate(self.node_series(inputs).unbind(1)):
+        for sample, series in enumerate(inputs.node_series(gauges).unbind(1)):
             encoded = self._encode_densely(series)
             state = torch.zeros_like(encoded[:, 0])
             for embedding in encoded.unbind(1):

@@ -16,9 +16,11 @@ class Forest(nn.Module):
 
     receiver: Tensor
     no_edge: Tensor
+    edge_weight: Tensor | None
 
-    def __init__(self, downstream: Tensor) -> None:
+    def __init__(self, downstream: Tensor, edge_weight: Tensor | None = None) -> None:
         super().__init__()
+        self.register_buffer("edge_weight", edge_weight, persistent=False)
         outlet = downstream < 0
         # An outlet sends to itself with weight zero.
         self.register_buffer("receiver", downstream.where(~outlet, torch.arange(len(outlet))), persistent=False)
@@ -37,6 +39,8 @@ class Forest(nn.Module):
         send = (send - peak.index_select(0, self.receiver)).exp()
         total = stay.index_add(0, self.receiver, send)
         stay, send = stay / total, send / total.index_select(0, self.receiver)
+        if self.edge_weight is not None:
+            send = send * self.edge_weight[:, None, None]
         by_head = messages.unflatten(-1, (stay.shape[-1], -1))
         return (by_head * stay[..., None]).index_add_(0, self.receiver, by_head * send[..., None]).flatten(-2)
 
@@ -70,9 +74,9 @@ class Drive(NamedTuple):
 class GruGat(nn.Module):
     """One branch: a GRU whose three linear maps are graph-attention convolutions."""
 
-    def __init__(self, downstream: Tensor, width: int, heads: int) -> None:
+    def __init__(self, downstream: Tensor, width: int, heads: int, edge_weight: Tensor | None = None) -> None:
         super().__init__()
-        self.forest = Forest(downstream)
+        self.forest = Forest(downstream, edge_weight)
         self.update = GatWeights(width, width, heads)
         self.reset = GatWeights(width, width, heads)
         self.candidate = GatWeights(2 * width, width, heads)

@@ -1,0 +1,69 @@
+"""The parts that section 4.4 puts in place of HydroGAT's own."""
+
+import torch
+from torch import Tensor, nn
+
+from models.graph_convolution import Chebyshev, adjacency
+
+LEAST_PROXIMITY = 0.05
+
+
+def proximity(downstream: Tensor, to_outlet_km: Tensor) -> Tensor:
+    """Section 4.4.1: a weight for each node's outgoing edge, from 1 for the shortest to 0.05 for the longest."""
+    linked, weight = downstream >= 0, torch.ones(len(downstream))
+    length = (to_outlet_km - to_outlet_km[downstream])[linked].float()
+    if len(length.unique()) > 1:
+        weight[linked] = 1 - (1 - LEAST_PROXIMITY) * (length - length.min()) / (length.max() - length.min())
+    return weight
+
+
+class NaiveEncoder(nn.Module):
+    """Section 4.4.2: windowed attention with no positions, normalisation or feed-forward block."""
+
+    hidden: Tensor
+
+    def __init__(self, channels: int, past: int, width: int, heads: int, window: int) -> None:
+        super().__init__()
+        self.embed = nn.Linear(channels, width)
+        self.attention = nn.MultiheadAttention(width, heads, batch_first=True)
+        age = torch.arange(past)[:, None] - torch.arange(past)
+        self.register_buffer("hidden", (age < 0) | (age >= window), persistent=False)
+
+    def forward(self, series: Tensor) -> Tensor:
+        embedded = self.embed(series)
+        return self.attention(embedded, embedded, embedded, attn_mask=self.hidden, need_weights=False)[0]
+
+
+class ChebGru(nn.Module):
+    """Section 4.4.3: `GruGat` with Chebyshev convolutions, and the same methods."""
+
+    def __init__(self, downstream: Tensor, width: int, edge_weight: Tensor | None) -> None:
+        super().__init__()
+        graph = adjacency(downstream, edge_weight)
+        self.gates, self.candidate = Chebyshev(graph, width, 2 * width), Chebyshev(graph, 2 * width, width)
+
+    def drives(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
+        return list(zip(encoded.unbind(1), self.gates(encoded).sigmoid().unbind(1), strict=True))
+
+    def state_half(self) -> None:
+        """Nothing is shared between steps."""
+
+    def forward(self, drive: tuple[Tensor, Tensor], state: Tensor, _: None) -> Tensor:
+        embedding, gates = drive
+        update, reset = gates.chunk(2, -1)
+        return state + update * (self.candidate(torch.cat([embedding, reset * state], -1)).tanh() - state)
+
+
+class MlpFusion(nn.Module):
+    """Section 4.4.6: a two-layer perceptron for each gauge, in place of alpha."""
+
+    def __init__(self, gauges: int, width: int) -> None:
+        super().__init__()
+        self.first = nn.Parameter(torch.randn(gauges, 2 * width, width) / width**0.5)
+        self.second = nn.Parameter(torch.randn(gauges, width, width) / width**0.5)
+        self.bias = nn.Parameter(torch.zeros(2, gauges, 1, width))
+
+    def forward(self, by_flow: Tensor, by_catchment: Tensor) -> Tensor:
+        """All are (gauges, batch, width). The tanh keeps the state in a GRU's range."""
+        hidden = (torch.cat([by_flow, by_catchment], -1) @ self.first + self.bias[0]).relu()
+        return (hidden @ self.second + self.bias[1]).tanh()
