@@ -7,7 +7,7 @@ import numpy as np
 
 from pipeline.simulation import water
 
-STORAGE_MM = 30  # of a reservoir, over its catchment
+STORAGE_MM = 120  # of a reservoir, over its catchment
 
 
 @dataclass(frozen=True)
