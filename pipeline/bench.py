@@ -3,7 +3,7 @@
 import json
 
 from pipeline import cli
-from pipeline.conf.settings import BenchSettings
+from pipeline.conf.bench import BenchSettings
 
 
 def main(settings: BenchSettings, _: list[str]) -> None:

@@ -18,16 +18,15 @@ def main(settings: Settings, arguments: list[str]) -> None:
     from pipeline.inference.netcdf import write_forecasts, write_stitched
     from pipeline.report.scores import headline, lead_scores, summary_scores
 
-    chosen = (settings.evaluate.period, settings.evaluate.checkpoint)
-    folder = settings.run_folder / "-".join(name for name in chosen if name not in ("test", "best"))
+    folder = settings.run_folder / settings.evaluate.subfolder
     with contextlib.ExitStack() as stack:
         with process_group(settings.device, settings.timeout_minutes) as group:
+            run = load_run(settings)  # before the lock, so that a mistyped run leaves no folder
             if group.rank == 0:
-                _, prepared, _ = load_run(settings)  # before the lock, so that a mistyped run leaves no folder
-                for remark in prepared.remarks(settings.basin):
+                for remark in run[1].remarks(settings.basin):
                     cli.say(remark)
                 stack.enter_context(FolderLock(settings.run_folder))
-            cast = hindcast(settings, group)
+            cast = hindcast(settings, run, group)
         if cast is None:
             return None
         by_lead, summary = lead_scores(cast), summary_scores(cast)

@@ -14,6 +14,7 @@ from pydantic import (
 )
 
 from pipeline.conf.fetch import Fetch
+from pipeline.conf.runoff import Runoff
 from pipeline.conf.section import FolderName, Section
 from pipeline.conf.series import Forcing, ForcingName, Source
 from pipeline.conf.simulation import Simulation
@@ -71,6 +72,7 @@ class Basin(Section):
     discharge: Source
     forcing: dict[ForcingName, Forcing]
     """NAME is rain, and optionally temperature, tmin, tmax, pet or runoff; null leaves one out."""
+    runoff: Runoff = Runoff()
     periods: Periods
     months: tuple[Month, Month] | None = None
     """First and last month of the season whose issue times are kept."""

@@ -8,13 +8,13 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from pipeline.conf.recipes import RECIPES, Tree
 from pipeline.conf.schema import explain, nearest
-from pipeline.conf.settings import PAPER_RECIPES
+from pipeline.conf.settings import Model
 from pipeline.errors import InputError, reading
 
 PACKAGED = Path(__file__).parent / "basins"
 S = TypeVar("S", bound=BaseModel)
-Tree = dict[str, Any]
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -54,11 +54,12 @@ def load(settings: type[S], arguments: Sequence[str]) -> S:
         basin_file, folders = _find_basin(given["basin"], Path(given.get("data", "data")).expanduser())
         tree = {"basin": _read_basin(basin_file)}
         context = {"locate": _locator(folders, set(given.values())), "typed_keys": list(given)}
-    if given.get("recipe") == "paper":
-        recipe = dict(PAPER_RECIPES.get(given.get("model", given.get("model.name", "hydrogat")), {}))
-        if given.get("basin.step", tree.get("basin", {}).get("step")) not in ("1h", "1H", "60min"):
-            recipe.pop("basin", None)
-        tree = _merged(tree, recipe)
+    if "model" in settings.model_fields:
+        model = given.get("model", given.get("model.name", Model().name))
+        recipe = RECIPES.get(given.get("recipe", "default"), {}).get(model, {})
+        hourly = given.get("basin.step", tree.get("basin", {}).get("step")) in ("1h", "1H", "60min")
+        taken = set(settings.model_fields) - (set() if hourly else {"basin"})
+        tree = _merged(tree, {section: keys for section, keys in recipe.items() if section in taken})
     try:
         return settings.model_validate(_merged(tree, overrides), context=context)
     except ValidationError as error:

@@ -1,16 +1,37 @@
 """The settings of a command."""
 
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from models import REGISTRY
 from pipeline.conf.basin import Basin, PeriodName
+from pipeline.conf.runoff import CHANNELS
 from pipeline.conf.section import FolderName, Section
 from pipeline.conf.series import ForcingName
+from pipeline.conf.speed import Speed
 
 Device = Literal["auto", "cpu", "cuda"]
+
+
+class Views(Section):
+    meta_paths: bool = True
+    """pestgcn: the three meta-path graphs."""
+    dynamic: bool = True
+    """pestgcn: the graph of DTW similarity."""
+    kernel_quantile: float = Field(default=0.5, ge=0, le=1)
+    """The Gaussian kernel's width, as a quantile of the river distances between gauges."""
+    kernel_km: PositiveFloat | None = None
+    """That width outright."""
+    dtw_quantile: float = Field(default=0.3, ge=0, le=1)
+    """The share of gauge pairs that DTW links."""
+    dtw_threshold: PositiveFloat | None = None
+    """In its place, the largest linked distance: per step, in standard deviations."""
+    dtw_band_hours: float = Field(default=72, ge=0, le=1000)
+    """How far DTW may shift a series."""
+    correlation_threshold: float = Field(default=0.7, ge=0, le=1)
+    """The Pearson correlation above which the global graph links two gauges."""
 
 
 class Model(Section):
@@ -24,13 +45,32 @@ class Model(Section):
     """Width of the encoder's feed-forward block."""
     attention_window: PositiveInt = 24
     """Steps that a query attends to."""
+    layers: PositiveInt = 2
+    """Of pestgcn's encoder and decoder, and of gcrnn's convolutions."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
     anchor: bool = True
     """Mix a learned share of the latest discharge into each lead."""
-    future_rain: Literal["catchment", "cell"] = "catchment"
-    """Whose forecast rain a gauge gets: its catchment's mean or its own node's."""
+    future_rain: Literal["catchment", "cell", "none"] = "catchment"
+    """Whose forecast rain a gauge gets: its catchment's mean, its own node's, or none."""
     forcing: tuple[ForcingName, ...] | None = None
     """Forcings that the model reads besides rain; by default all of the basin's."""
+    physics: bool = False
+    """Also read the runoff model's channels; true for pestgcn."""
+    edge_weights: Literal["none", "distance"] = "none"
+    """hydrogat: weigh messages by the nearness of their sender."""
+    encoder: Literal["transformer", "naive"] = "transformer"
+    """hydrogat: `naive` is attention alone."""
+    convolution: Literal["gat", "chebyshev"] = "gat"
+    """hydrogat: the graph convolution inside the GRUs."""
+    catchment_edges: bool = True
+    """hydrogat: the branch on edges between gauges."""
+    fusion: Literal["alpha", "mlp"] = "alpha"
+    """hydrogat: how the two branches join."""
+    temporal: Literal["attention", "lstm", "convolution", "none"] = "attention"
+    """pestgcn: the temporal module."""
+    teacher_forcing: bool = False
+    """pestgcn: in training, decode from the observed flow and not from the model's own."""
+    views: Views = Views()
 
     @field_validator("name")
     @classmethod
@@ -55,9 +95,14 @@ class Train(Section):
     order: Literal["random", "sequential"] = "random"
     """Order of the windows within a lane."""
     batch: PositiveInt | None = None
-    """Global batch, a multiple of the ranks; by default the least from 8 up, or for `paper` 8 per rank."""
+    """Global batch, a multiple of the ranks; by default the least from least_batch up, or for `paper` 8 per rank."""
+    least_batch: PositiveInt = 8
     micro_batch: PositiveInt | None = None
     """Most windows in one pass; by default what fits the device."""
+    loss: Literal["mse", "mae"] = "mse"
+    """On the scaled discharge."""
+    scaling: Literal["log", "linear"] = "log"
+    """log1p and then to [0, 1], or straight to [-1, 1]."""
     lr: PositiveFloat = 0.01
     """Peak learning rate of AdamW."""
     schedule: Literal["cosine", "constant"] = "cosine"
@@ -79,6 +124,13 @@ class Evaluate(Section):
     """The period to score; results of the other two go to a subfolder."""
     checkpoint: Literal["best", "last"] = "best"
     """Results of `last` go to a subfolder."""
+    rain_noise_mm: float = Field(default=0, ge=0)
+    """Standard deviation of noise added to each step's forecast rain; results go to a subfolder."""
+
+    @property
+    def subfolder(self) -> str:
+        parts = (self.period, self.checkpoint, f"noise{self.rain_noise_mm:g}")
+        return "-".join(part for part in parts if part not in ("test", "best", "noise0"))
 
 
 class Settings(Section):
@@ -98,6 +150,7 @@ class Settings(Section):
     model: Model = Model()
     train: Train = Train()
     evaluate: Evaluate = Evaluate()
+    speed: Speed = Speed()
     launcher: Literal["none", "local", "slurm"] = "none"
     """Run here, start ranks on this machine, or submit."""
     nodes: PositiveInt = 1
@@ -138,6 +191,10 @@ class Settings(Section):
         chosen = self.basin.forcing if self.model.forcing is None else self.model.forcing
         return [name for name in self.basin.forcing if name == "rain" or name in chosen]
 
+    @property
+    def channel_names(self) -> list[str]:
+        return [*self.forcing_names, *CHANNELS * self.model.physics]
+
 
 class ScalingSettings(Settings):
     gpus: tuple[PositiveInt, ...] = ()
@@ -166,34 +223,17 @@ class ScalingSettings(Settings):
         return self.sweep_folder / f"point-{gpus}.json"
 
 
-class BenchSettings(Section):
-    size: Literal["tiny", "crb", "dsmrb"] = "crb"
-    """The basin whose node and gauge counts to take."""
-    model: Model = Model()
-    batch: PositiveInt = 8
-    micro_batch: PositiveInt | None = None
-    """Most windows in one pass; by default what training would take."""
-    device: Device = "auto"
-    runs: PositiveInt = 5
-    """Timed steps, after two of warm-up."""
-
-
-# The published settings of each model. Its window is in hours, so only hourly basins take it.
-PAPER_RECIPES: dict[str, dict[str, Any]] = {
-    "hydrogat": {
-        "basin": {"window": {"past": 72, "future": 72}},
-        "model": {"width": 32, "heads": 2, "dropout": 0.1, "anchor": False, "forcing": ["rain"]},
-        "train": {
-            "epochs": 100,
-            "epoch_steps": None,
-            "order": "sequential",
-            "lr": 0.01,
-            "schedule": "constant",
-            "weight_decay": 1e-4,
-            "clip_norm": None,
-            "patience": 5,
-            "val_windows": None,
-            "impute": True,
-        },
-    },
-}
+class CompareSettings(Section):
+    basin: Basin
+    """A packaged name or the path of a basin file."""
+    data: Path = Path("data")
+    out: Path = Path("out")
+    """Root of all results."""
+    runs: tuple[str, ...] = ()
+    """Names or patterns under the basin's runs, or folders with a forecasts.nc; by default every evaluated run."""
+    period: PeriodName = "test"
+    """The period whose forecasts to take."""
+    gauges: tuple[str, ...] = ()
+    """The gauges that the median is taken over; by default all."""
+    name: FolderName = "all"
+    """The comparison's folder under <out>/<basin>/compare."""

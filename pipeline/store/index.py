@@ -18,7 +18,7 @@ from pipeline.sources.simulated import is_simulated
 from pipeline.store import hdf5
 
 # Raise this when the same inputs would give other values, so that reruns redo their work.
-METHOD = 1
+METHOD = 2
 
 
 @dataclass(frozen=True)
@@ -32,6 +32,9 @@ class Index:
     inputs: dict[str, str]
     basin_settings: list[dict[str, Any]]  # those used, and those of the basin file alone
     simulated: bool
+    # (gauges, the rain's stations, zones or grid cells): each one's share of each catchment. Not in version 1.
+    rain_stations: np.ndarray | None = None
+    method: int = 1
 
     def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
         """Issue times whose horizon lies in the period and whose window has forcing; and how many had none."""
@@ -44,7 +47,7 @@ class Index:
         return steps[usable], int((~usable).sum())
 
 
-_ATTRIBUTES = ("step_s", "shards", "graph_fingerprint", "inputs", "basin_settings", "simulated")
+_ATTRIBUTES = ("step_s", "shards", "graph_fingerprint", "inputs", "basin_settings", "simulated", "method")
 
 
 def description(index: Index) -> str:
@@ -57,6 +60,8 @@ def write_index(path: Path, index: Index) -> None:
         file.attrs.update(first_step=index.steps.start, description=description(index))
         hdf5.put(file, "discharge", index.discharge)
         hdf5.put(file, "observed", ~np.isnan(index.discharge))
+        if index.rain_stations is not None:
+            hdf5.put(file, "rain_stations", index.rain_stations)
         for name, summary in index.summaries.items():
             hdf5.put(file, f"summaries/{name}", summary)
 
@@ -66,6 +71,7 @@ def read_index(path: Path) -> Index:
         discharge, first = file["discharge"][:], int(file.attrs["first_step"])
         summaries = {name: dataset[:] for name, dataset in file["summaries"].items()}
         described = json.loads(file.attrs["description"])
+        described["rain_stations"] = file["rain_stations"][:] if "rain_stations" in file else None
     return Index(range(first, first + len(discharge)), discharge=discharge, summaries=summaries, **described)
 
 
@@ -81,6 +87,6 @@ def input_fingerprints(basin: Basin) -> dict[str, str]:
 def shaping_settings(basin: Basin) -> dict[str, Any]:
     """The stated settings that shape the prepared files, by dotted key. Files count by name, so they may move."""
     stated = basin.model_dump(
-        include={"step", "terrain", "gauges", "dams", "discharge", "forcing"}, exclude_defaults=True
+        include={"step", "terrain", "gauges", "dams", "discharge", "forcing", "runoff"}, exclude_defaults=True
     )
     return json.loads(json.dumps(flattened(stated, "basin."), default=lambda path: path.name))

@@ -1,202 +1,210 @@
-"""Making the prepared files. New ones gather in a staging folder, and replace the old only when all are good."""
+"""Making the prepared files, and only those that a change calls for."""
 
 import contextlib
-import shutil
+import functools
 import tempfile
 import time
 from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
-import h5py
 import numpy as np
+import pandas as pd
 
 from hpc.lock import FolderLock
 from hpc.mpi import Team
 from pipeline.conf.basin import PERIOD_NAMES, Basin
 from pipeline.conf.clock import period_steps
-from pipeline.conf.series import Forcing, ForcingName
+from pipeline.conf.runoff import CHANNELS
+from pipeline.conf.series import ForcingName
 from pipeline.errors import InputError
-from pipeline.files import remove_partials, write_csv
+from pipeline.files import write_csv
 from pipeline.forcing.nodes import NodeForcing
+from pipeline.forcing.runoff.model import WEATHER, evaporation_source
 from pipeline.sources.paths import digest
 from pipeline.sources.simulated import is_simulated
 from pipeline.sources.tables import open_table
 from pipeline.sources.units import QUANTITIES
-from pipeline.store import hdf5
 from pipeline.store.coverage import checked_coverage, require_record
+from pipeline.store.data_check import checked_series, remarks_on
 from pipeline.store.graph import gauge_listing, read_footprint, read_graph, write_graph
-from pipeline.store.index import Index, description, input_fingerprints, read_index, shaping_settings, write_index
-from pipeline.store.prepared import GRAPH, INDEX, SHARDS, Prepared
-from pipeline.store.shards import read_summary, shard_steps, write_shard
-from pipeline.terrain.graph import BasinGraph
+from pipeline.store.index import METHOD, Index, input_fingerprints, shaping_settings
+from pipeline.store.prepared import GRAPH, Prepared
+from pipeline.store.runoff import runoff_by_shard, spin_up_steps
+from pipeline.store.shards import read_summary, read_values, shard_steps, write_shard
+from pipeline.store.staging import Staging, verified_attributes
 
 LEAST_LEAD_IN_STEPS = 128
-T = TypeVar("T")
 
 
 def prepare(basin: Basin, as_filed: Basin, folder: Path, team: Team, say: Callable[[str], None]) -> None:
     """Bring `folder` up to date. Later commands may then give `basin`, or its file alone (`as_filed`)."""
-    job = _Preparation(basin, folder, team, say)
+    staging = Staging(folder)
     with contextlib.ExitStack() as held:
         lock = team.alone(lambda: held.enter_context(FolderLock(folder)))
         try:
             inputs = team.from_first(lambda: input_fingerprints(basin))
-            graph_file = team.from_first(lambda: job.graph(inputs["graph"]))
-            graph = team.everyone(lambda: read_graph(graph_file))
-            steps = _span(basin, shard_steps(len(graph.downstream)))
-            discharge = team.from_first(lambda: job.discharge(graph, steps, inputs["discharge"]))
-            shards: dict[str, list[str]] = {
-                name: job.forcing(name, inputs[name], graph_file, steps) for name in basin.forcing
-            }
+            graph_file = team.from_first(lambda: _graph(basin, inputs["graph"], staging, say))
+            job = team.everyone(lambda: _Preparation(basin, inputs, graph_file, staging, team, say))
+            discharge = team.from_first(job.discharge)
+            for name in basin.forcing:
+                job.forcing(name)
+            # Before the runoff model, so that bad input is told at once.
+            checks = team.alone(lambda: job.checks(job.prepared(discharge, as_filed)))
+            if basin.runoff.enabled:
+                job.runoff()
 
             def finish() -> None:
-                summaries: dict[str, np.ndarray] = {
-                    name: job.summary(source, shards[name]) for name, source in basin.forcing.items()
-                }
-                settings = [shaping_settings(basin), shaping_settings(as_filed)]
-                index = Index(
-                    steps,
-                    basin.step_s,
-                    discharge,
-                    shards,
-                    summaries,
-                    graph.fingerprint,
-                    inputs,
-                    settings,
-                    is_simulated(basin),
-                )
-                prepared = Prepared(folder, graph, index)
-                coverage = checked_coverage(basin, prepared)
-                assert lock is not None
+                assert lock is not None and checks is not None
+                prepared, (coverage, series) = job.prepared(discharge, as_filed), checks
                 lock.confirm()
-                job.commit(prepared, graph_file)
-                say(f"\n{gauge_listing(graph.gauges).to_string(index=False, na_rep='')}\n\n{coverage.to_string()}\n")
+                staging.commit(prepared, graph_file)
+                write_csv(folder / "data_check.csv", series.assign(data="simulated") if is_simulated(basin) else series)
+                listings = [
+                    table.to_string(index=False, na_rep="") for table in (gauge_listing(job.graph.gauges), series)
+                ]
+                say("\n\n".join(["", *listings, coverage.to_string(), *remarks_on(series, prepared.index)])[1:] + "\n")
 
             team.alone(finish)
         except InputError:
-            team.alone(job.discard)
+            team.alone(staging.discard)
             raise
 
 
-def _span(basin: Basin, size: int) -> range:
+def _graph(basin: Basin, inputs: str, staging: Staging, say: Callable[[str], None]) -> Path:
+    staging.path.mkdir(exist_ok=True)
+    for path in (staging.folder / GRAPH, staging.path / GRAPH):
+        if (verified_attributes(path) or {}).get("inputs") == inputs:
+            say("graph: up to date")
+            return path
+    from pipeline.terrain.build import build_graph  # pysheds takes seconds to import
+
+    graph, footprint = build_graph(basin.terrain, basin.gauges, basin.dams, say)
+    write_graph(staging.path / GRAPH, graph, footprint, inputs, is_simulated(basin))
+    say(f"graph: {len(graph.downstream)} nodes, {len(graph.gauges.id)} gauges, {graph.area_km2.sum():,.1f} km2")
+    return staging.path / GRAPH
+
+
+def _spans(basin: Basin, size: int) -> list[range]:
     """Whole shards, anchored to the calendar so that other periods reuse them."""
     periods = [period_steps(basin, name) for name in PERIOD_NAMES]
     first = min(period.start for period in periods) - max(basin.window.past, LEAST_LEAD_IN_STEPS)
-    return range(first // size * size, -(-max(period.stop for period in periods) // size) * size)
-
-
-def _if_readable(read: Callable[[Path], T], path: Path) -> T | None:
-    """A missing or damaged file is simply made again."""
-    try:
-        return read(path)
-    except hdf5.NewerFormatError:
-        raise
-    except InputError:
-        return None
-
-
-def _verified_attributes(path: Path) -> dict[str, object]:
-    def verify(_: str, item: object) -> None:
-        if isinstance(item, h5py.Dataset):
-            item[()]  # reading checks the stored checksums
-
-    with hdf5.read(path) as file:
-        file.visititems(verify)
-        return dict(file.attrs)
+    return [range(at, at + size) for at in range(first // size * size, max(period.stop for period in periods), size)]
 
 
 class _Preparation:
-    def __init__(self, basin: Basin, folder: Path, team: Team, say: Callable[[str], None]) -> None:
-        self.basin, self.folder, self.team, self.say = basin, folder, team, say
-        self.staging = folder / ".staging"
+    def __init__(
+        self,
+        basin: Basin,
+        inputs: dict[str, str],
+        graph_file: Path,
+        staging: Staging,
+        team: Team,
+        say: Callable[[str], None],
+    ) -> None:
+        self.basin, self.inputs, self.staging, self.team, self.say = basin, inputs, staging, team, say
+        self.graph_file, self.graph = graph_file, read_graph(graph_file)
+        self.spans = _spans(basin, shard_steps(len(self.graph.downstream)))
+        self.steps = range(self.spans[0].start, self.spans[-1].stop)
+        self.shards: dict[str, list[str]] = {}
+        self.rain_stations: np.ndarray | None = None
 
-    def graph(self, inputs: str) -> Path:
-        self.staging.mkdir(exist_ok=True)
-        for path in (self.folder / GRAPH, self.staging / GRAPH):
-            if (_if_readable(_verified_attributes, path) or {}).get("inputs") == inputs:
-                self.say("graph: up to date")
-                return path
-        from pipeline.terrain.build import build_graph  # pysheds takes seconds to import
-
-        graph, footprint = build_graph(self.basin.terrain, self.basin.gauges, self.basin.dams, self.say)
-        write_graph(self.staging / GRAPH, graph, footprint, inputs, is_simulated(self.basin))
-        self.say(
-            f"graph: {len(graph.downstream)} nodes, {len(graph.gauges.id)} gauges, {graph.area_km2.sum():,.1f} km2"
-        )
-        return self.staging / GRAPH
-
-    def discharge(self, graph: BasinGraph, steps: range, inputs: str) -> np.ndarray:
-        index = _if_readable(read_index, self.folder / SHARDS / INDEX)
-        ids = graph.gauges.id.tolist()
-        if index and (index.inputs["discharge"], index.graph_fingerprint, index.steps) == (
-            inputs,
-            graph.fingerprint,
-            steps,
-        ):
+    def discharge(self) -> np.ndarray:
+        if (index := self._unchanged("discharge")) and index.steps == self.steps:
             self.say("discharge: up to date")
             return index.discharge
-        with tempfile.TemporaryFile(dir=self.staging) as scratch:
+        ids, steps = self.graph.gauges.id.tolist(), self.steps
+        with tempfile.TemporaryFile(dir=self.staging.path) as scratch:
             series = open_table(self.basin.discharge, ids, "discharge", self.basin.step_s, "basin.discharge", scratch)
             pieces = [series.read(steps[at : at + 4096]).astype(np.float32) for at in range(0, len(steps), 4096)]
         self.say("discharge: read")
         return np.concatenate(pieces)
 
-    def forcing(self, name: ForcingName, inputs: str, graph_file: Path, steps: range) -> list[str]:
-        """Write the shards that are not there yet, shared out among the ranks. Returns the names of all."""
-        started, graph = time.perf_counter(), read_graph(graph_file)
-        size, key = shard_steps(len(graph.downstream)), digest(inputs, graph.fingerprint)
-        spans = {f"{name}-{first:09d}-{key}.h5": range(first, first + size) for first in steps[::size]}
+    def forcing(self, name: ForcingName) -> None:
+        """Write the shards that are not there yet, shared out among the ranks."""
+        started, source, step_s = time.perf_counter(), self.basin.forcing[name], self.basin.step_s
+        spans = dict(zip(self._name_shards(name, self.inputs[name]), self.spans, strict=True))
 
         def write_own_share() -> int:
             own = list(spans)[self.team.rank :: self.team.size]  # in turn, since seasons leave some shards empty
-            due = [file for file in own if _if_readable(_verified_attributes, self._shard(file)) is None]
-            if due:
-                with tempfile.TemporaryFile(dir=self.staging) as scratch:
-                    source, step_s = self.basin.forcing[name], self.basin.step_s
-                    forcing = NodeForcing(name, source, step_s, graph, read_footprint(graph_file), scratch)
+            due, keeps_stations = list(filter(self.staging.lacks, own)), name == "rain" and self.team.rank == 0
+            if keeps_stations and (index := self._unchanged(name)):
+                self.rain_stations = index.rain_stations
+            if due or (keeps_stations and self.rain_stations is None):
+                with tempfile.TemporaryFile(dir=self.staging.path) as scratch:
+                    forcing = NodeForcing(name, source, step_s, self.graph, read_footprint(self.graph_file), scratch)
                     require_record(self.basin, source, forcing.record)
+                    if keeps_stations:
+                        self.rain_stations = (self.graph.catchment_weights() @ forcing.shares).astype(np.float32)
                     for file in due:
-                        values, filled = forcing.read(spans[file])
-                        units = QUANTITIES[name].units
-                        write_shard(self.staging / file, spans[file], step_s, units, values, filled, forcing.record)
+                        path, units = self.staging.path / file, QUANTITIES[name].units
+                        write_shard(path, spans[file], step_s, units, *forcing.read(spans[file]), forcing.record)
             return len(due)
 
-        written, seconds = sum(self.team.gathered(write_own_share)), time.perf_counter() - started
-        self.say(
-            f"{name}: wrote {written} of {len(spans)} shards in {seconds:.1f} s" if written else f"{name}: up to date"
+        self._report(name, sum(self.team.gathered(write_own_share)), len(spans), started)
+
+    def runoff(self) -> None:
+        started, basin, team, year = time.perf_counter(), self.basin, self.team, spin_up_steps(self.basin)
+        weather = {name: self.shards[name] for name in WEATHER if name in self.shards}
+        key = digest([files[0] for files in weather.values()], basin.runoff.model_dump(), year.start, year.stop)
+        by_span = list(zip(*(self._name_shards(channel, key) for channel in CHANNELS), strict=True))
+        own = [file for files in by_span for file in files][team.rank :: team.size]
+        due = set(team.everyone(lambda: list(filter(self.staging.lacks, own))))
+
+        def read(number: int) -> dict[str, np.ndarray]:
+            return {name: read_values(self.staging.shard(files[number])) for name, files in weather.items()}
+
+        def write(span: range, files: tuple[str, ...], channels: dict[str, np.ndarray], assumed: np.ndarray) -> None:
+            for file, channel in zip(files, CHANNELS, strict=True):
+                if file in due:
+                    write_shard(
+                        self.staging.path / file, span, basin.step_s, "mm", channels[channel], assumed, self.steps
+                    )
+
+        if written := sum(team.gathered(lambda: len(due))):
+            first = team.from_first(lambda: self.steps[self._summary("rain")["complete"].argmax()])
+            results = runoff_by_shard(basin, self.graph, self.spans, first, read, team)
+            for span, files, result in zip(self.spans, by_span, results, strict=True):
+                team.everyone(functools.partial(write, span, files, *result))
+        self._report("runoff model", written, len(by_span) * len(CHANNELS), started)
+        self.say(f"runoff model: evaporation is from {evaporation_source(basin.runoff, weather, basin.step_s)}")
+
+    def prepared(self, discharge: np.ndarray, as_filed: Basin) -> Prepared:
+        index = Index(
+            self.steps,
+            self.basin.step_s,
+            discharge,
+            self.shards,
+            {name: self._summary(name) for name in self.shards},
+            self.graph.fingerprint,
+            self.inputs,
+            [shaping_settings(self.basin), shaping_settings(as_filed)],
+            is_simulated(self.basin),
+            self.rain_stations,
+            METHOD,
         )
-        return list(spans)
+        return Prepared(self.staging.folder, self.graph, index)
 
-    def summary(self, source: Forcing, files: list[str]) -> np.ndarray:
-        summaries, records = zip(*(read_summary(self._shard(file)) for file in files), strict=True)
-        require_record(self.basin, source, records[0])
-        return np.concatenate(summaries)
+    def checks(self, prepared: Prepared) -> tuple[pd.DataFrame, pd.DataFrame]:
+        for name, source in self.basin.forcing.items():
+            require_record(self.basin, source, read_summary(self.staging.shard(self.shards[name][0]))[1])
+        coverage, weights = checked_coverage(self.basin, prepared), self.graph.catchment_weights().T
+        rain = np.concatenate([read_values(self.staging.shard(file)) @ weights for file in self.shards["rain"]])
+        return coverage, checked_series(self.basin, prepared, rain)
 
-    def commit(self, prepared: Prepared, graph_file: Path) -> None:
-        shards = self.folder / SHARDS
-        shards.mkdir(exist_ok=True)
-        listed = {file for files in prepared.index.shards.values() for file in files}
-        for file in listed:
-            self._shard(file).replace(shards / file)
-        if graph_file != self.folder / GRAPH or not (self.folder / "gauges.csv").exists():
-            listing = gauge_listing(prepared.graph.gauges)
-            write_csv(
-                self.folder / "gauges.csv", listing.assign(data="simulated") if prepared.index.simulated else listing
-            )
-            graph_file.replace(self.folder / GRAPH)
-        before = _if_readable(read_index, shards / INDEX)
-        if before is None or description(before) != description(prepared.index):
-            write_index(shards / INDEX, prepared.index)
-        for path in shards.glob(f"*-*-{'?' * 16}.h5"):
-            if path.name not in listed:
-                path.unlink()
-        for folder in (self.folder, shards):
-            remove_partials(folder)
-        self.discard()
+    def _unchanged(self, name: str) -> Index | None:
+        """The earlier index, if it was made from the same series and graph."""
+        index = self.staging.earlier_index()
+        same = index and (index.inputs[name], index.graph_fingerprint) == (self.inputs[name], self.graph.fingerprint)
+        return index if same else None
 
-    def discard(self) -> None:
-        shutil.rmtree(self.staging, ignore_errors=True)
+    def _name_shards(self, name: str, inputs: str) -> list[str]:
+        key = digest(inputs, self.graph.fingerprint)
+        self.shards[name] = [f"{name}-{span.start:09d}-{key}.h5" for span in self.spans]
+        return self.shards[name]
 
-    def _shard(self, file: str) -> Path:
-        return self.staging / file if (self.staging / file).exists() else self.folder / SHARDS / file
+    def _summary(self, name: str) -> np.ndarray:
+        return np.concatenate([read_summary(self.staging.shard(file))[0] for file in self.shards[name]])
+
+    def _report(self, name: str, written: int, total: int, started: float) -> None:
+        seconds = time.perf_counter() - started
+        self.say(f"{name}: wrote {written} of {total} shards in {seconds:.1f} s" if written else f"{name}: up to date")

@@ -8,9 +8,10 @@ import numpy as np
 
 from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
 from pipeline.conf.clock import season_steps
+from pipeline.conf.runoff import CHANNELS
 from pipeline.errors import InputError
 from pipeline.store.graph import read_graph
-from pipeline.store.index import Index, input_fingerprints, read_index, shaping_settings
+from pipeline.store.index import METHOD, Index, input_fingerprints, read_index, shaping_settings
 from pipeline.store.shards import read_rows
 from pipeline.terrain.graph import BasinGraph
 
@@ -37,6 +38,11 @@ class Prepared:
 
     def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
         """As `Index.issue_steps`, but a period without any is an error."""
+        if absent := [name for name in forcings if name not in self.index.shards]:
+            what = "channels of the runoff model" if absent[0] in CHANNELS else absent[0]
+            raise InputError(
+                f"{self.folder}: has no {what}; {_AGAIN}{' with basin.runoff.enabled=true' * (absent[0] in CHANNELS)}"
+            )
         steps, left_out = self.index.issue_steps(basin, period, forcings)
         if not len(steps):
             needs = f"{basin.window.past} past and {basin.window.future} future steps"
@@ -52,6 +58,8 @@ class Prepared:
     def remarks(self, basin: Basin) -> list[str]:
         if overrides := self.overrides(basin):
             return ["using files prepared with " + " ".join(f"{key}={value}" for key, value in overrides.items())]
+        if self.index.method != METHOD:  # its fingerprints cannot be compared
+            return []
         try:
             changed = [name for name, now in input_fingerprints(basin).items() if now != self.index.inputs[name]]
         except InputError:  # a GPU node needs no raw files

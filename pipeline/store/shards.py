@@ -44,6 +44,11 @@ def read_summary(path: Path) -> tuple[np.ndarray, range]:
         return file["summary"][:], range(*file.attrs["record"])
 
 
+def read_values(path: Path) -> np.ndarray:
+    with hdf5.read(path) as file:
+        return file["values"][:]
+
+
 def read_rows(path: Path, rows: np.ndarray, crc: np.ndarray) -> np.ndarray:
     with hdf5.read(path) as file:
         values = file["values"][rows[0] : rows[-1] + 1][rows - rows[0]]

@@ -3,6 +3,7 @@
 import heapq
 import math
 import statistics
+from dataclasses import replace
 
 import numpy as np
 import torch
@@ -11,9 +12,12 @@ from hpc.gradients import clock
 from hpc.group import Group
 from models.interface import Inputs, Network
 from pipeline.conf.basin import Window
-from pipeline.conf.settings import BenchSettings, Train
+from pipeline.conf.bench import BenchSettings
+from pipeline.conf.settings import Train
 from pipeline.terrain.graph import first_gauge_below
-from pipeline.training.engine import Engine, build_model, fitting_batch
+from pipeline.training.building import build_model, fitting_batch, require_buildable, trait
+from pipeline.training.engine import Engine
+from pipeline.training.views import VIEW_NAMES
 from pipeline.training.windows import Batch
 
 SIZES = {"tiny": (100, 3), "crb": (1288, 18), "dsmrb": (2226, 33)}  # nodes, gauges
@@ -43,15 +47,20 @@ def random_basin(nodes: int, gauges: int, seed: int = 0) -> Network:
     # Numbered backwards, every node comes before the one it drains to.
     first_gauge = first_gauge_below(nodes - 1 - downstream[::-1], nodes - 1 - sites)[::-1]
     links = np.where(sites == 0, -1, first_gauge[downstream[sites]])
-    return Network(*map(torch.as_tensor, (downstream, sites, links)))
+    return Network(torch.as_tensor(downstream), torch.as_tensor(sites), torch.as_tensor(links))
 
 
 def time_step(settings: BenchSettings, device: torch.device) -> dict[str, object]:
     """Forward, loss, backward and AdamW, exactly as training takes them."""
     torch.manual_seed(0)
     (nodes, gauges), window, batch, train = SIZES[settings.size], Window(), settings.batch, Train()
-    model = build_model(settings.model, random_basin(nodes, gauges), 1, window)
-    micro_batch = settings.micro_batch or fitting_batch(settings.model, nodes, window, device)
+    require_buildable(settings.model, nodes)
+    # Every view is full, as the slowest case.
+    views = {name: torch.ones(gauges, gauges) for name in VIEW_NAMES}
+    network = replace(random_basin(nodes, gauges), to_outlet_km=torch.rand(nodes), views=views)
+    model = build_model(settings.model, network, 1, window)
+    micro_batch = settings.micro_batch or fitting_batch(settings.model, network, window, device)
+    nodes = gauges if trait(settings.model, "lumped") else nodes
     engine = Engine(model, train, micro_batch, Group(0, 1, device))
     with device:
         past, ahead = torch.rand(batch, window.past, gauges), torch.rand(batch, window.future, gauges)

@@ -9,11 +9,12 @@ from typing import Any
 
 import torch
 
+from pipeline.conf.settings import Model, Train
 from pipeline.errors import reading
 from pipeline.files import atomic
 from pipeline.store.hdf5 import require_known_format
 
-FORMAT_VERSION = 1
+FORMAT_VERSION = 2
 
 
 @dataclass(frozen=True)
@@ -24,6 +25,7 @@ class Checkpoint:
     simulated: bool
     scalers: dict[str, Any]
     imputation: torch.Tensor | None
+    views: dict[str, torch.Tensor]  # the graphs of the gauges, for a model that has them
     model: dict[str, torch.Tensor]
     optimiser: dict[str, Any]
     # The learning rate, the sampler's order and dropout's random state all follow from the seed and this.
@@ -46,5 +48,13 @@ def load_checkpoint(path: Path) -> Checkpoint:
             if damaged := archive.testzip():  # torch.load does not check
                 raise zipfile.BadZipFile(f"wrong checksum in {damaged}")
         stored = torch.load(path, map_location="cpu", weights_only=True)
-        require_known_format(path, stored.pop("format_version"), FORMAT_VERSION)
+        require_known_format(path, version := stored.pop("format_version"), FORMAT_VERSION)
+        if version == 1:
+            _upgrade_version_1(stored)
         return Checkpoint(**stored)
+
+
+def _upgrade_version_1(stored: dict[str, Any]) -> None:
+    stored["views"], stored["progress"]["error"] = {}, stored["progress"].pop("squared_error")
+    for name, section in (("model", Model), ("train", Train)):  # the defaults of later keys are what version 1 did
+        stored["config"][name] = section(**stored["config"][name]).model_dump(mode="json")

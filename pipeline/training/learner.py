@@ -10,7 +10,8 @@ from hpc.errors import ClusterError
 from hpc.group import Group
 from hpc.ranks import share
 from hpc.signals import StopRequest
-from pipeline.training.engine import Engine, build_model, fitting_batch, network_of, squared_error
+from pipeline.training.building import build_model, fitting_batch, network_of
+from pipeline.training.engine import Engine
 from pipeline.training.plan import Plan
 from pipeline.training.windows import Batch, Windows
 
@@ -26,21 +27,23 @@ class EpochOrder:
 
 
 class Learner:
-    def __init__(self, plan: Plan, group: Group) -> None:
+    def __init__(self, plan: Plan, group: Group, views: dict[str, torch.Tensor] | None = None) -> None:
         self.plan, self.group = plan, group
+        self.views = group.from_first(plan.fit_views) if views is None else views
         settings, graph, window = plan.settings, plan.prepared.graph, plan.settings.basin.window
         own = share(len(plan.val_steps), group.rank, group.size)
         self._val_steps = plan.val_steps[own.start : own.stop]
         self._train, self._val = (
-            Windows(plan.prepared, plan.scaler, discharge, steps, window, settings.model.future_rain, group.device)
+            Windows(plan.prepared, plan.scaler, discharge, steps, window, settings.model, group.device)
             for discharge, steps in (
                 (plan.train_discharge, plan.sampler.chunk(group.rank, group.size)),
                 (plan.val_discharge, self._val_steps),
             )
         )
         torch.manual_seed(settings.seed)
-        model = build_model(settings.model, network_of(graph), len(plan.scaler.forcing), window)
-        fitting = fitting_batch(settings.model, len(graph.downstream), window, group.device)
+        network = network_of(graph, self.views)
+        model = build_model(settings.model, network, len(plan.scaler.forcing), window)
+        fitting = fitting_batch(settings.model, network, window, group.device)
         self.engine = Engine(model, settings.train, settings.train.micro_batch or fitting, group)
 
     def order(self, epoch: int) -> EpochOrder:
@@ -65,7 +68,7 @@ class Learner:
         )
 
     def step(self, batch: Batch, targets: int, done_steps: int, votes: list[bool]) -> tuple[float, list[bool]]:
-        """One optimiser step. Returns all ranks' squared error, and which `votes` any rank cast."""
+        """One optimiser step. Returns all ranks' summed loss, and which `votes` any rank cast."""
         group = self.group
         # Seeding each step leaves no random state to store, and lets a run resume on another rank count.
         torch.manual_seed(
@@ -86,13 +89,14 @@ class Learner:
 
     @torch.no_grad()
     def validate(self, stop: StopRequest) -> float | None:
-        """The mean squared error, or None if a rank was told to stop."""
-        model, error, targets = self.engine.model.eval(), 0.0, 0.0
+        """The mean loss, or None if a rank was told to stop."""
+        self.engine.model.eval()
+        error, targets = 0.0, 0.0
         for first in range(0, len(self._val_steps), self.engine.micro_batch):
             if stop.received:
                 break
             batch = self._val.cut(self._val_steps[first : first + self.engine.micro_batch])
-            error, targets = error + squared_error(model, batch).item(), targets + batch.weight.sum().item()
+            error, targets = error + self.engine.error(batch).item(), targets + batch.weight.sum().item()
         error, targets, stopped = self.group.sum([error, targets, stop.received])
         if not math.isfinite(error):
             raise ClusterError("non-finite validation loss; checkpoints are intact; try a lower train.lr")

@@ -11,15 +11,17 @@ from tqdm import tqdm
 LOG_EVERY_S = 60
 
 
+def progress_bar(total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
+    columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that states no size
+    hidden = None if shown else True
+    return tqdm(total=total, initial=done, unit=unit, leave=False, disable=hidden, ncols=columns, nrows=rows)
+
+
 class Monitor:
     def __init__(self, folder: Path, done_steps: int, steps_per_epoch: int, epochs: int) -> None:
         self._epochs, self._steps_per_epoch, self._step = epochs, steps_per_epoch, done_steps
         self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=done_steps + 1)
-        columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that states no size
-        total = epochs * steps_per_epoch
-        self._bar = tqdm(
-            total=total, initial=done_steps, unit="step", leave=False, disable=None, ncols=columns, nrows=rows
-        )
+        self._bar = progress_bar(epochs * steps_per_epoch, "step", done_steps)
         self._last_line = time.monotonic()
 
     def step(self, loss: float, lr: float) -> None:

@@ -4,17 +4,20 @@ import hashlib
 from dataclasses import dataclass
 
 import numpy as np
+import torch
 
 from pipeline.conf.clock import season_steps
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared, open_prepared
+from pipeline.training.building import require_buildable, trait
 from pipeline.training.discharge import imputed, period_rows, visible_discharge
 from pipeline.training.sampler import LaneSampler
 from pipeline.training.scaler import Scaler
+from pipeline.training.views import gauge_views
 from pipeline.training.windows import covered_steps
 
-DEFAULT_BATCH = 8
+PAPER_BATCH_PER_RANK = 8
 
 
 @dataclass(frozen=True)
@@ -36,10 +39,20 @@ class Plan:
         rows = issue_steps - self.prepared.index.steps.start
         return so_far[rows + self.settings.basin.window.future] - so_far[rows]
 
+    def fit_views(self) -> dict[str, torch.Tensor]:
+        """The graphs of the gauges, from the training period's observations, if the model takes any."""
+        basin, model, index = self.settings.basin, self.settings.model, self.prepared.index
+        if not trait(model, "needs_views"):
+            return {}
+        assert index.rain_stations is not None
+        observed = index.discharge[season_steps(basin, "train") - index.steps.start]
+        views = gauge_views(model.views, self.prepared.graph, index.rain_stations, observed, basin.step_s)
+        return {name: torch.tensor(view, dtype=torch.float32) for name, view in views.items()}
+
 
 def settle_batch(settings: Settings, ranks: int, stored: int | None = None) -> Settings:
     """The given batch, else the one that the run began with, else a default that suits the ranks."""
-    default = DEFAULT_BATCH * ranks if settings.recipe == "paper" else -(-DEFAULT_BATCH // ranks) * ranks
+    default = ranks * (PAPER_BATCH_PER_RANK if settings.recipe == "paper" else -(-settings.train.least_batch // ranks))
     batch = settings.train.batch or stored or default
     if batch % ranks:
         raise InputError(
@@ -50,10 +63,13 @@ def settle_batch(settings: Settings, ranks: int, stored: int | None = None) -> S
 
 
 def make_plan(settings: Settings) -> Plan:
-    basin, train, names = settings.basin, settings.train, settings.forcing_names
+    basin, train, names = settings.basin, settings.train, settings.channel_names
     prepared = open_prepared(settings.basin_folder)
     prepared.require_matching(basin)
     index, gauges = prepared.index, prepared.graph.gauges
+    require_buildable(settings.model, len(prepared.graph.downstream))
+    if trait(settings.model, "needs_views") and index.rain_stations is None:
+        raise InputError(f"{prepared.folder}: lacks the rain's stations; run pipeline.preprocess again")
     train_steps, left_out = prepared.issue_steps(basin, "train", names)
     val_steps, _ = prepared.issue_steps(basin, "val", names)
     if train.val_windows and len(val_steps) > train.val_windows:
@@ -66,7 +82,7 @@ def make_plan(settings: Settings) -> Plan:
         if np.isnan(values).all():
             raise InputError(f"basin.periods.{period}: has no observed discharge to forecast")
     summaries: dict[str, np.ndarray] = {name: index.summaries[name][season] for name in names}
-    scaler = Scaler.fit(summaries, train_discharge[season], gauges.area_km2)
+    scaler = Scaler.fit(summaries, train_discharge[season], gauges.area_km2, train.scaling)
     imputation = None
     if train.impute:
         rows = period_rows(index, basin, "train")

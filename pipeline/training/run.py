@@ -1,6 +1,5 @@
 """A run's folder: whose it is, and where to resume."""
 
-import contextlib
 import functools
 from collections.abc import Callable
 from pathlib import Path
@@ -18,7 +17,7 @@ from pipeline.training.plan import Plan, make_plan, settle_batch
 
 BEST, LAST, PREVIOUS = "best.pt", "last.pt", "previous.pt"
 _DEFINING = ("seed", "model.", "train.", "basin.step", "basin.periods.", "basin.months", "basin.window.")
-_FREE_ON_RESUME = ("train.micro_batch", "train.checkpoint_minutes")
+_FREE_ON_RESUME = ("train.micro_batch", "train.least_batch", "train.checkpoint_minutes")
 
 
 def config_of(settings: Settings) -> dict[str, Any]:
@@ -89,12 +88,16 @@ def _another_run(settings: Settings, difference: str) -> InputError:
 def mend_best(folder: Path, best_epoch: int) -> None:
     """Put a whole copy of the best epoch back, if `best.pt` is lost."""
     for name in (BEST, LAST, PREVIOUS):
-        with contextlib.suppress(InputError):
+        try:
             checkpoint = load_checkpoint(folder / name)
-            if name == BEST:
-                return
-            if (len(checkpoint.progress["history"]), checkpoint.progress["step"]) == (best_epoch, 0):
-                return save_checkpoint(folder / BEST, checkpoint)
+        except NewerFormatError:
+            raise
+        except InputError:
+            continue
+        if name == BEST:
+            return None
+        if (len(checkpoint.progress["history"]), checkpoint.progress["step"]) == (best_epoch, 0):
+            return save_checkpoint(folder / BEST, checkpoint)
     raise InputError(
         f"{folder / BEST}: is missing or damaged, and no other checkpoint holds epoch {best_epoch}; "
         f"copy {LAST} over it to go on with the latest weights"

@@ -1,6 +1,6 @@
-"""The paper's scaling (section 4.1.2): log1p, then min-max. Fitted on the training period alone."""
+"""Scaling inputs and targets. Fitted on the training period alone."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 # Forecasts stop at 20 times the largest training flow: the exponential turns a small error into an absurd flood.
 MOST_LOG_EXCESS = 3.0
+SKEWED = ("rain", "runoff", "surface_runoff", "percolation")
 
 
 @dataclass(frozen=True)
@@ -22,6 +23,9 @@ class Scale:
     def between(cls, low: np.ndarray, high: np.ndarray, log: bool) -> Self:
         low, high = (np.log1p(np.maximum(bound, 0)) if log else bound for bound in np.array([low, high], np.float64))
         return cls(np.asarray(low), np.where(high - low > 1e-6, high - low, 1), log)
+
+    def centred(self) -> Self:
+        return replace(self, low=np.asarray(self.low + self.span / 2), span=np.asarray(self.span / 2))
 
     def apply(self, values: np.ndarray) -> np.ndarray:
         return (((np.log1p(np.maximum(values, 0)) if self.log else values) - self.low) / self.span).astype(np.float32)
@@ -45,10 +49,14 @@ class Scaler:
     mean_discharge: np.ndarray  # m3/s; stands in before a gauge's first observation
 
     @classmethod
-    def fit(cls, summaries: dict[str, np.ndarray], discharge: np.ndarray, area_km2: np.ndarray) -> Self:
+    def fit(cls, summaries: dict[str, np.ndarray], discharge: np.ndarray, area_km2: np.ndarray, scaling: str) -> Self:
         """From the training steps' forcing summaries and discharge (steps, gauges)."""
+
+        def between(low: np.ndarray, high: np.ndarray, skewed: bool) -> Scale:
+            return Scale.between(low, high, skewed) if scaling == "log" else Scale.between(low, high, False).centred()
+
         forcing = {
-            name: Scale.between(np.nanmin(summary["low"]), np.nanmax(summary["high"]), log=name == "rain")
+            name: between(np.nanmin(summary["low"]), np.nanmax(summary["high"]), name in SKEWED)
             for name, summary in summaries.items()
         }
         known = ~np.isnan(discharge).all(0)
@@ -58,7 +66,7 @@ class Scaler:
         ]
         # A gauge with no record takes the others' flow per unit area.
         statistics[:, ~known] = np.median(statistics[:, known] / area_km2[known], 1)[:, None] * area_km2[~known]
-        return cls(forcing, Scale.between(statistics[0], statistics[1], log=True), statistics[2])
+        return cls(forcing, between(statistics[0], statistics[1], True), statistics[2])
 
     def state(self) -> dict[str, Any]:
         return {

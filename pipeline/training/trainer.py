@@ -35,7 +35,7 @@ HISTORY_COLUMNS = ["epoch", "train_loss", "val_loss", "seconds", "windows_per_s"
 class Progress:
     history: list[dict[str, float]] = field(default_factory=list)  # one row per finished epoch
     step: int = 0  # the rest is of the epoch under way
-    squared_error: float = 0.0
+    error: float = 0.0
     seconds: float = 0.0
 
     @property
@@ -59,7 +59,7 @@ def train(settings: Settings, group: Group, stop: StopRequest, say: Callable[[st
 
         earlier, is_last = group.from_first(claim)
         plan = plan_run(settings, group.size, earlier)
-        trainer = _Trainer(Learner(plan, group), earlier, lock, stop)
+        trainer = _Trainer(Learner(plan, group, earlier.views if earlier else None), earlier, lock, stop)
         progress = trainer.progress
         say(trainer.summary())
         if group.rank == 0:
@@ -133,7 +133,7 @@ class _Trainer:
             if self._monitor:
                 self._monitor.step(error / max(targets, 1), learner.learning_rate(self.done_steps))
             progress.step += 1
-            progress.squared_error += error
+            progress.error += error
             progress.seconds += time.monotonic() - started
             if stop or save:
                 self._save()
@@ -145,11 +145,11 @@ class _Trainer:
         if val_loss is None:
             self._save()
             return False
-        train_loss = progress.squared_error / max(int(order.targets.sum()), 1)
+        train_loss = progress.error / max(int(order.targets.sum()), 1)
         seconds, rate = progress.seconds + time.monotonic() - started, order.windows / progress.seconds
         row = dict(zip(HISTORY_COLUMNS, [len(progress.history) + 1, train_loss, val_loss, seconds, rate], strict=True))
         progress.history.append(row)
-        progress.step, progress.squared_error, progress.seconds = 0, 0.0, 0.0
+        progress.step, progress.error, progress.seconds = 0, 0.0, 0.0
         is_best = progress.best_epoch == len(progress.history)
         self._save(is_best)
         if self._monitor:
@@ -176,6 +176,7 @@ class _Trainer:
             simulated=plan.prepared.index.simulated,
             scalers=plan.scaler.state(),
             imputation=None if plan.imputation is None else torch.tensor(plan.imputation),
+            views=self._learner.views,
             model={name: value.cpu() for name, value in engine.model.state_dict().items()},
             optimiser={"state": {index: {k: v.cpu() for k, v in state.items()} for index, state in moments.items()}},
             progress=asdict(self.progress),

@@ -8,7 +8,9 @@ from torch import Tensor
 
 from models.interface import Inputs
 from pipeline.conf.basin import Window
+from pipeline.conf.settings import Model
 from pipeline.store.prepared import Prepared
+from pipeline.training.building import trait
 from pipeline.training.discharge import carried_forward
 from pipeline.training.scaler import Scaler
 
@@ -41,19 +43,23 @@ class Windows:
         discharge: np.ndarray,
         issue_steps: np.ndarray,
         window: Window,
-        future_rain: str,
+        model: Model,
         device: torch.device,
     ) -> None:
         self._steps, self._device = covered_steps(issue_steps, window), device
         graph, rows = prepared.graph, self._steps - prepared.index.steps.start
-        forcing = {name: prepared.read_forcing(name, self._steps) for name in scaler.forcing}
-        rain = forcing["rain"]
-        gauge_rain = rain[:, graph.gauges.node] if future_rain == "cell" else rain @ graph.catchment_weights().T
+        weights, lumped, channels = graph.catchment_weights().T, trait(model, "lumped"), []
+        for name, scale in scaler.forcing.items():
+            values = prepared.read_forcing(name, self._steps)
+            channels.append(scale.apply(values @ weights if lumped else values))
+            if name == "rain":
+                at_gauges = values[:, graph.gauges.node] if model.future_rain == "cell" else values @ weights
+                gauge_rain = scale.apply(at_gauges * (model.future_rain != "none"))
         self._forcing, self._gauge_rain, self._discharge, self._observed = (
             torch.as_tensor(values, dtype=torch.float32, device=device)
             for values in (
-                np.stack([scaler.forcing[name].apply(values) for name, values in forcing.items()], -1),
-                scaler.forcing["rain"].apply(gauge_rain),
+                np.stack(channels, -1),
+                gauge_rain,
                 scaler.discharge.apply(carried_forward(discharge, scaler.mean_discharge)[rows]),
                 ~np.isnan(discharge[rows]),
             )

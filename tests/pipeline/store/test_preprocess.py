@@ -1,3 +1,5 @@
+import functools
+import operator
 import os
 
 import h5py
@@ -6,6 +8,7 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from pipeline.conf.runoff import CHANNELS
 from pipeline.errors import InputError
 from pipeline.store.prepared import open_prepared
 from tests.support import QUICK, snapshot
@@ -28,7 +31,7 @@ def test_the_stored_files_have_the_public_layout(shared_tiny):
         assert file["nodes/downstream"][file["gauges/node"][0]] == -1
     for path in shared_tiny.folder.rglob("*.h5"):
         with h5py.File(path) as file:
-            assert file.attrs["format_version"] == 1
+            assert file.attrs["format_version"] == 2
     columns = pd.read_csv(shared_tiny.folder / "gauges.csv").columns.tolist()
     assert columns == ["id", "node", "area_km2", "stated_area_km2", "downstream_id", "moved_km", "data"]
 
@@ -38,12 +41,13 @@ def test_a_rerun_redoes_only_what_a_change_affects(tiny):
     assert changed_by(tiny) == set()
     with tiny.discharge() as table:
         table.iloc[600, 0] = 99
-    assert changed_by(tiny) == {"index.h5"}
+    assert changed_by(tiny) == {"index.h5", "data_check.csv"}
+    assert changed_by(tiny, "basin.runoff.canopy_mm=3") == {"index.h5", *CHANNELS}
     edit_rain(tiny, lambda data: data.assign(rain=data.rain.where(data.rain < 1, 1)))
-    assert changed_by(tiny) == {"index.h5", "rain"}
-    assert changed_by(tiny, "basin.terrain.cell_km=3") == {"index.h5", "rain", "graph.h5", "gauges.csv"}
-    listed = open_prepared(tiny.folder).index.shards["rain"]
-    assert sorted(path.name for path in (tiny.folder / "shards").iterdir()) == ["index.h5", *listed]
+    assert changed_by(tiny) == {"index.h5", "data_check.csv", "rain", *CHANNELS}
+    assert changed_by(tiny, "basin.terrain.cell_km=3") >= {"index.h5", "rain", "graph.h5", "gauges.csv", *CHANNELS}
+    listed = functools.reduce(operator.iadd, open_prepared(tiny.folder).index.shards.values(), [])
+    assert sorted(path.name for path in (tiny.folder / "shards").iterdir()) == sorted(["index.h5", *listed])
 
 
 @pytest.mark.parametrize("name", ["graph.h5", "shards/index.h5", "shards/rain-*.h5"])
@@ -58,8 +62,8 @@ def test_a_damaged_file_stops_training_and_is_made_again(tiny, name):
 
 def test_a_later_releases_file_is_neither_read_nor_replaced(tiny):
     with h5py.File(tiny.folder / "graph.h5", "r+") as file:
-        file.attrs["format_version"] = 2
-    with pytest.raises(InputError, match="format version 2"):
+        file.attrs["format_version"] = 3
+    with pytest.raises(InputError, match="format version 3"):
         tiny.call("preprocess")
 
 

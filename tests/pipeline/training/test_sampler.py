@@ -40,7 +40,7 @@ def test_scaling_is_log1p_then_min_max():
 
 
 def test_constant_and_empty_gauges_get_a_usable_scale():
-    scaler = Scaler.fit({}, np.array([[5, nan], [5, nan]]), np.array([10, 30]))
+    scaler = Scaler.fit({}, np.array([[5, nan], [5, nan]]), np.array([10, 30]), "log")
     assert scaler.mean_discharge.tolist() == [5, 15]
     assert scaler.discharge.apply(np.array([5, 15])).tolist() == pytest.approx([0, 0])
 

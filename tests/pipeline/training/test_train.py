@@ -30,7 +30,7 @@ def test_a_run_holds_what_the_manual_says(shared_tiny):
     assert len(best["progress"]["history"]) == history.epoch[history.val_loss.idxmin()]
     assert last["graph_fingerprint"] == prepared.open_prepared(shared_tiny.folder).graph.fingerprint
     assert last["scalers"]["discharge"]["low"].shape == (3,)
-    assert yaml.safe_load((run / "config.yaml").read_text()) == {"format_version": 1} | last["config"]
+    assert yaml.safe_load((run / "config.yaml").read_text()) == {"format_version": 2} | last["config"]
     logged = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("epoch/val_loss")
     np.testing.assert_allclose([event.value for event in logged], history.val_loss, rtol=1e-5)
 

@@ -1,0 +1,7 @@
+"""Settings that change how fast a model runs, and not what it computes."""
+
+from pipeline.conf.section import Section
+
+
+class Speed(Section):
+    pass

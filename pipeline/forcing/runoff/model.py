@@ -1,0 +1,134 @@
+"""Snow, canopy, soil and groundwater in a row. Rain equals the losses, the two runoffs and the change in storage."""
+
+from collections.abc import Collection
+from dataclasses import dataclass
+
+import numpy as np
+from numpy.lib.stride_tricks import sliding_window_view
+
+from pipeline.conf.basin import DAY_S
+from pipeline.conf.runoff import CHANNELS, Runoff
+from pipeline.forcing.runoff.evaporation import hargreaves_mm, radiation_mj_m2
+from pipeline.forcing.runoff.soil import advance, make_soil
+
+WEATHER = ("rain", "temperature", "tmin", "tmax", "pet")
+FIRST_SATURATION = 0.5
+
+
+@dataclass
+class State:
+    """Nodes are the first axis of each."""
+
+    snow_mm: np.ndarray
+    canopy_mm: np.ndarray
+    soil_mm: np.ndarray  # by layer, above the residual content
+    groundwater_mm: np.ndarray
+    recent_c: np.ndarray  # the temperatures of the last day but one step
+
+    @property
+    def storage_mm(self) -> np.ndarray:
+        return self.snow_mm + self.canopy_mm + self.soil_mm.sum(1) + self.groundwater_mm
+
+
+def evaporation_source(settings: Runoff, names: Collection[str], step_s: int) -> str:
+    """For the user: where the potential evaporation comes from."""
+    if "pet" in names:
+        return "the given pet"
+    if {"tmin", "tmax"} <= set(names) or ("temperature" in names and step_s < DAY_S):
+        return "Hargreaves on each day's temperature extremes"
+    daily_range = f"daily range of {settings.daily_range_c:g} degC"
+    if "temperature" in names:
+        return f"Hargreaves on the given temperature and an assumed {daily_range}"
+    return (
+        f"a climatological default, for want of temperature or pet: Hargreaves at {settings.temperature_c:g} degC "
+        f"with a {daily_range}, and no snow"
+    )
+
+
+class RunoffModel:
+    """Nodes are independent, and a step uses nothing from a later one."""
+
+    def __init__(self, settings: Runoff, step_s: int, lon: np.ndarray, lat: np.ndarray) -> None:
+        self._settings, self._step_s, self._lon, self._lat = settings, step_s, lon, lat
+        self._soil, nodes = make_soil(settings), len(lon)
+        soil_mm = np.tile(FIRST_SATURATION * self._soil.capacity_mm, (nodes, 1))
+        recent_c = np.full((nodes, DAY_S // step_s - 1), np.nan, np.float32)
+        self.state = State(np.zeros(nodes), np.zeros(nodes), soil_mm, np.zeros(nodes), recent_c)
+
+    def run(self, steps: np.ndarray, weather: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
+        """Advance over `weather` (steps, nodes). Returns the channels, and where a default stood in for given weather.
+
+        Where rain is missing, the channels are missing and the state waits: no rain would dry the soil out.
+        """
+        rain = weather["rain"].astype(np.float64)
+        air_c, mean_c, range_c = self._temperatures(weather)
+        known = ~np.isnan(rain)
+        if not known.any():
+            return dict.fromkeys(CHANNELS, rain), known
+        pet, assumed = self._potential_evaporation(steps, weather, mean_c, range_c)
+        rain, pet, air_c = np.where(known, rain, 0), np.where(known, pet, 0), np.where(known, air_c, np.nan)
+
+        before_mm = self.state.storage_mm
+        throughfall, interception = self._snow_and_canopy(rain, pet, air_c)
+        supply = np.where(known, throughfall, np.nan)
+        surface, evaporation, percolation = advance(
+            self._soil, self.state.soil_mm, supply, pet - interception, self._step_s / 3600
+        )
+        baseflow = self._groundwater(percolation, known)
+        storage = before_mm + (rain - surface - baseflow - interception - evaporation).cumsum(0)
+        channels = (surface, baseflow, interception, evaporation, percolation, storage)
+        return {name: np.where(known, v, np.nan) for name, v in zip(CHANNELS, channels, strict=True)}, assumed & known
+
+    def _temperatures(self, weather: dict[str, np.ndarray]) -> tuple[np.ndarray, np.ndarray, np.ndarray]:
+        """That of the step, and the mean and range of the day that it ends. NaN where unknown."""
+        absent = np.full(weather["rain"].shape, np.nan, np.float32)
+        air, low, high = (weather.get(name, absent) for name in ("temperature", "tmin", "tmax"))
+        if "temperature" in weather and (held := self.state.recent_c.shape[1]):
+            record = np.concatenate([self.state.recent_c.T, air])
+            self.state.recent_c, day = record[-held:].T.copy(), sliding_window_view(record, held + 1, 0)
+            low, high = np.where(np.isnan(low + high), [day.min(-1), day.max(-1)], [low, high])
+        middle = (low + high) / 2
+        return np.where(np.isnan(air), middle, air), np.where(np.isnan(middle), air, middle), high - low
+
+    def _potential_evaporation(
+        self, steps: np.ndarray, weather: dict[str, np.ndarray], mean_c: np.ndarray, range_c: np.ndarray
+    ) -> tuple[np.ndarray, np.ndarray]:
+        settings, given = self._settings, weather.get("pet", np.full(mean_c.shape, np.nan))
+        if settings.radiation_mj_m2_day:
+            radiation = np.array(settings.radiation_mj_m2_day * self._step_s / DAY_S)
+        else:
+            radiation = radiation_mj_m2(steps, self._step_s, self._lon, self._lat)
+        computed = hargreaves_mm(
+            radiation,
+            np.nan_to_num(mean_c, nan=settings.temperature_c),
+            np.nan_to_num(range_c, nan=settings.daily_range_c),
+        )
+        return np.where(np.isnan(given), computed, given.clip(0)), np.isnan(given) & np.isnan(mean_c) & (
+            len(weather) > 1
+        )
+
+    def _snow_and_canopy(self, rain: np.ndarray, pet: np.ndarray, air_c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """What reaches the soil, and what evaporates from the canopy (equation 2)."""
+        settings, state = self._settings, self.state
+        snowfall = np.where(air_c < settings.snow_below_c, rain, 0)
+        thaw = np.fmax(air_c - settings.snow_below_c, 0) * (settings.melt_mm_per_degree_day * self._step_s / DAY_S)
+        throughfall, interception = rain - snowfall, np.empty_like(rain)
+        for step, water in enumerate(throughfall):
+            melt, caught = (
+                np.minimum(thaw[step], state.snow_mm),
+                np.minimum(water, settings.canopy_mm - state.canopy_mm),
+            )
+            interception[step] = np.minimum(state.canopy_mm + caught, pet[step])
+            state.snow_mm += snowfall[step] - melt
+            state.canopy_mm = state.canopy_mm + caught - interception[step]
+            water += melt - caught
+        return throughfall, interception
+
+    def _groundwater(self, percolation: np.ndarray, known: np.ndarray) -> np.ndarray:
+        released = -np.expm1(-self._step_s / DAY_S / self._settings.baseflow_days)
+        baseflow, store = known * released, self.state.groundwater_mm
+        for step, recharge in enumerate(percolation):
+            store += recharge
+            baseflow[step] *= store
+            store -= baseflow[step]
+        return baseflow

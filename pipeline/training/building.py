@@ -1,0 +1,63 @@
+"""From `model.*` settings and a basin's graph to a model."""
+
+import inspect
+import pkgutil
+from typing import Any
+
+import torch
+from torch import Tensor, nn
+
+from models import REGISTRY
+from models.interface import Network
+from pipeline.conf.basin import Window
+from pipeline.conf.settings import Model
+from pipeline.errors import InputError
+from pipeline.terrain.graph import BasinGraph
+
+# What training keeps for the backward pass, per node, past step and hidden feature, in float32.
+ACTIVATION_BYTES = 200
+CPU_ACTIVATION_BUDGET = 2.5e9
+# Keys that choose a model's inputs, and sizes that a sweep over models gives to all.
+_FOR_ANY_MODEL = ("name", "forcing", "physics", "future_rain", "width", "heads", "layers", "dropout", "anchor")
+
+
+def trait(settings: Model, name: str) -> Any:
+    """What the model's class says of itself: `lumped`, `needs_views` or `most_nodes`."""
+    return getattr(pkgutil.resolve_name(REGISTRY[settings.name]), name, None)
+
+
+def _options(settings: Model) -> dict[str, Any]:
+    """A model gets those of the `model.*` settings that its constructor names."""
+    named = inspect.signature(pkgutil.resolve_name(REGISTRY[settings.name])).parameters
+    return {name: value for name, value in settings if name in named}
+
+
+def require_buildable(settings: Model, nodes: int) -> None:
+    """An ablation that switched nothing would pass for a finding."""
+    used = {*_FOR_ANY_MODEL, *_options(settings), *["views"] * bool(trait(settings, "needs_views"))}
+    for key in settings.model_dump(exclude_defaults=True, exclude=used):
+        raise InputError(f"model.{key}: is not a setting of {settings.name}")
+    if settings.fusion != "alpha" and not settings.catchment_edges:
+        raise InputError("model.fusion: there is nothing to fuse without model.catchment_edges")
+    if nodes > (most := trait(settings, "most_nodes") or nodes):
+        raise InputError(f"{settings.name} takes at most {most:,} nodes, not {nodes:,}; raise basin.terrain.cell_km")
+
+
+def network_of(graph: BasinGraph, views: dict[str, Tensor] | None = None) -> Network:
+    arrays = (graph.downstream, graph.gauges.node, graph.gauges.downstream, graph.attributes["to_outlet_km"])
+    downstream, gauge_node, gauge_downstream, to_outlet_km = map(torch.as_tensor, arrays)
+    return Network(downstream, gauge_node, gauge_downstream, to_outlet_km, views or {})
+
+
+def build_model(settings: Model, network: Network, channels: int, window: Window) -> nn.Module:
+    constructor = pkgutil.resolve_name(REGISTRY[settings.name])
+    return constructor(network, channels, window.past, window.future, **_options(settings))
+
+
+def fitting_batch(settings: Model, network: Network, window: Window, device: torch.device) -> int:
+    """How many windows fit in one pass."""
+    budget = torch.cuda.mem_get_info(device)[1] / 2 if device.type == "cuda" else CPU_ACTIVATION_BUDGET
+    size = len(network.downstream) * window.past
+    if trait(settings, "lumped"):  # a decoder's cache grows with the square of the horizon
+        size = len(network.gauge_node) * settings.layers * (window.past + window.future + window.future**2 // 40)
+    return max(1, int(budget / (ACTIVATION_BYTES * size * settings.width)))
