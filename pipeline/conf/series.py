@@ -2,9 +2,9 @@
 
 import re
 import zoneinfo
-from typing import Annotated, Literal
+from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field
+from pydantic import AfterValidator, Field, model_validator
 
 from pipeline.conf.section import RawPath, Table
 
@@ -19,7 +19,7 @@ def _known_zone(name: str) -> str:
 
 class Source(Table):
     units: str | None = None
-    """Needed unless the file states them."""
+    """Needed unless the file states them; may carry a factor, as in `0.1 mm`."""
     timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
     """Zone of sub-daily stamps that carry none."""
     stamp: Literal["end", "start"] = "end"
@@ -29,15 +29,25 @@ class Source(Table):
     nodata: tuple[float, ...] = ()
     """More values that mean missing."""
     crs: str | None = None
-    """CRS of the grid or the zone raster, if the file has none."""
+    """CRS of the grid or the zone raster, if the file has none; or of the stations' x and y."""
+    variable: str | None = None
+    """The grid's variable, or the column of values in a long or one-station table, if there are several."""
+    ids: dict[str, str] = Field(default_factory=dict)
+    """What the files call the gauge, zone or station NAME, if not by its id."""
 
 
 class Forcing(Source):
-    variable: str | None = None
-    """The NetCDF variable, if there are several."""
     zones: Literal["gauges"] | RawPath | None = Field(default=None, union_mode="left_to_right")
     """For a table: a raster of its column ids, or `gauges` for one column per sub-catchment."""
+    stations: RawPath | None = None
+    """For a table of point values: a table of the stations' ids and positions."""
     max_gap_hours: float = Field(default=6, ge=0, le=240)
     """Longest gap to interpolate; any positive value fills at least one step."""
     min_coverage: float = Field(default=0.95, gt=0, le=1)
     """Share of the basin that must have data for the rest to take its nearest node's."""
+
+    @model_validator(mode="after")
+    def _placed_one_way(self) -> Self:
+        if self.zones and self.stations:
+            raise ValueError("takes zones or stations, not both")
+        return self

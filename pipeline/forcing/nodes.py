@@ -4,14 +4,17 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
+from pyproj import CRS
 from scipy import sparse
 
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.forcing.gaps import fill_from_neighbours, interpolate_short_gaps
+from pipeline.forcing.stations import station_weights
 from pipeline.forcing.weights import Weights, area_weights
 from pipeline.sources import grids
 from pipeline.sources.raster import read_raster
+from pipeline.sources.series import Series, SideBySide
 from pipeline.sources.tables import open_table
 from pipeline.terrain.graph import BasinGraph, Footprint
 
@@ -23,11 +26,12 @@ class NodeForcing:
         self, name: str, source: Forcing, step_s: int, graph: BasinGraph, footprint: Footprint, scratch: IO[bytes]
     ) -> None:
         self._source, self._graph = source, graph
-        self._longest_gap = max(1, int(source.max_gap_hours * 3600 // step_s)) if source.max_gap_hours else 0
         key = f"basin.forcing.{name}"
-        if source.zones is None:
-            if {".csv", ".tsv", ".txt"} & {suffix.lower() for suffix in source.file.suffixes}:
-                raise InputError(f"{source.file}: a table needs {key}.zones: a raster of its column ids, or gauges")
+        self._series: Series | SideBySide
+        if source.stations:
+            weights = station_weights(source, key, graph, CRS.from_wkt(footprint.crs_wkt))
+            self._series = open_table(source, weights.columns.tolist(), name, step_s, key, scratch)
+        elif source.zones is None:
             grid = grids.Grid(name, source, key)
             weights = self._covering(source.file, area_weights(footprint, grid.axes.crs, grid.axes.cells_at))
             self._series = grid.series(weights.columns, step_s)
@@ -39,6 +43,8 @@ class NodeForcing:
             weights = self._covering(source.zones, _zone_weights(source.zones, source.crs, key, footprint))
             self._series = open_table(source, [str(zone) for zone in weights.columns], name, step_s, key, scratch)
         self.shares = weights.shares  # (nodes, the source's cells, zones or stations)
+        longest_gap = max(self._series.steps_per_record, int(source.max_gap_hours * 3600 // step_s))
+        self._longest_gap = longest_gap if source.max_gap_hours else 0
 
     @property
     def record(self) -> range:
@@ -58,7 +64,10 @@ class NodeForcing:
             raw[missing] = 0
             covered = ~missing @ self.shares.T
             values[block] = raw @ self.shares.T / np.where(covered > 0, covered, np.nan)
-            filled[block] = fill_from_neighbours(values[block], covered, self._graph, self._source.min_coverage)
+            if self._source.stations:  # the others stand in for a silent station
+                filled[block] = (covered > 0) & (covered < 0.5)
+                covered = np.sign(covered)
+            filled[block] |= fill_from_neighbours(values[block], covered, self._graph, self._source.min_coverage)
         filled |= interpolate_short_gaps(values, halo)
         return values[halo : len(wider) - halo], filled[halo : len(wider) - halo]
 

@@ -1,5 +1,6 @@
 """Settling a source's coordinate reference system."""
 
+import functools
 from pathlib import Path
 
 import numpy as np
@@ -9,6 +10,8 @@ from pyproj.exceptions import CRSError
 from pipeline.errors import InputError
 
 WGS84 = CRS.from_epsg(4326)
+# Cached, since the thousands of files of a record all ask the same.
+crs_of_wkt = functools.cache(CRS.from_wkt)
 
 
 def settle_crs(path: Path, in_file: CRS | None, stated: str | None, key: str) -> CRS:
@@ -21,13 +24,17 @@ def settle_crs(path: Path, in_file: CRS | None, stated: str | None, key: str) ->
         crs = CRS.from_user_input(stated)
     except CRSError:
         raise InputError(f"{key}.crs={stated}: is not a CRS; write it like EPSG:25832") from None
-    if in_file is not None and not in_file.equals(crs, ignore_axis_order=True):
-        code = crs.to_epsg(min_confidence=25)
-        if code is None or code != in_file.to_epsg(min_confidence=25):
-            raise InputError(
-                f"{path}: its CRS is {in_file.name}, but {key}.crs says {stated}; correct or remove that key"
-            )
+    if in_file is not None and not _agree(in_file, crs):
+        raise InputError(f"{path}: its CRS is {in_file.name}, but {key}.crs says {stated}; correct or remove that key")
     return crs
+
+
+@functools.cache
+def _agree(one: CRS, other: CRS) -> bool:
+    if one.equals(other, ignore_axis_order=True):
+        return True
+    code = other.to_epsg(min_confidence=25)
+    return code is not None and code == one.to_epsg(min_confidence=25)
 
 
 def reproject(x: np.ndarray, y: np.ndarray, source: CRS, target: CRS) -> tuple[np.ndarray, np.ndarray]:

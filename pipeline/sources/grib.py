@@ -1,6 +1,5 @@
 """GRIB 1 and 2, plain or gzipped: Stage IV, MRMS and their like."""
 
-import functools
 import re
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -15,13 +14,12 @@ from rasterio.errors import RasterioError
 from rasterio.io import DatasetReader
 
 from pipeline.errors import InputError, reading
+from pipeline.sources.crs import crs_of_wkt
 
 # Stage IV's grid, as its GRIB 2 files state it. GRIB 1 rounds the cell to 4763 m, which moves Iowa by 400 m.
 STAGE4_SHAPE = (881, 1121)
 STAGE4_CRS = CRS.from_proj4("+proj=stere +lat_0=90 +lat_ts=60 +lon_0=-105 +R=6371200 +units=m")
 STAGE4_TRANSFORM = Affine(4762.5, 0, -1904912.924, 0, -4762.5, -3424223.680)
-
-crs_of_wkt = functools.cache(CRS.from_wkt)
 
 
 @dataclass(frozen=True)

@@ -15,6 +15,8 @@ from pipeline.sources.units import QUANTITIES, conversion
 
 # This many equal distances between stamps are another interval, and not gaps.
 REGULAR_RUN = 4
+# Daily values of these serve a sub-daily basin.
+SPREAD_OVER_DAY = ("tmin", "tmax", "pet")
 
 
 class Part(Protocol):
@@ -33,24 +35,26 @@ class Series:
 
     def __init__(self, parts: Sequence[Part], columns: int, name: str, source: Source, step_s: int, key: str) -> None:
         self._parts, self.columns, self._is_depth = parts, columns, QUANTITIES[name].is_depth
+        path = parts[0].path if len(parts) == 1 else source.file
         wall = np.concatenate([part.stamps.wall_s for part in parts])
-        interval = interval_s(wall) or step_s
-        # A daily stamp may follow a local clock, which makes a day 23 or 25 hours long.
-        if interval >= DAY_S - 3600:
-            interval = max(1, round(interval / DAY_S)) * DAY_S
+        interval = _interval_s(path, parts, wall, self._is_depth) or step_s
+        self.steps_per_record = 1
+        if interval >= DAY_S:
+            if name in SPREAD_OVER_DAY:
+                self.steps_per_record, step_s = DAY_S // step_s, DAY_S
             seconds = wall // DAY_S * DAY_S
             steps = seconds // step_s
         else:
-            seconds = np.concatenate([in_utc(part.path, part.stamps, source, key) for part in parts])
+            seconds = _in_utc(parts, source, key)
             if source.stamp == "start":
                 seconds = seconds + min(interval, step_s)
             steps = -(-seconds // step_s) - (step_s == DAY_S)
         # Gauges may report irregularly, but forcing and daily means stand for whole intervals.
         if name != "discharge" or interval >= DAY_S:
-            _require_whole_steps(source.file, seconds, interval, step_s)
-        _require_one_interval(source.file, wall, interval, self._is_depth)
+            _require_whole_steps(path, seconds, interval, step_s)
         self.records_per_step = max(1, step_s // interval)
-        self._convert = [conversion(part.path, name, part.units, source, interval, key) for part in parts]
+        by_units = {part.units: part.path for part in reversed(parts)}
+        self._convert = {units: conversion(by_units[units], name, units, source, interval, key) for units in by_units}
 
         order = np.argsort(seconds, kind="stable")
         self._seconds, self._steps = seconds[order], steps[order]
@@ -64,10 +68,17 @@ class Series:
     @property
     def steps(self) -> range:
         """From the first step with a record to the last."""
-        return range(int(self._steps[0]), int(self._steps[-1]) + 1)
+        first, stop, spread = int(self._steps[0]), int(self._steps[-1]) + 1, self.steps_per_record
+        return range(first, stop) if spread == 1 else range(first * spread + 1, stop * spread + 1)
 
     def read(self, steps: range) -> np.ndarray:
         """Values (steps, columns), NaN where missing."""
+        if (spread := self.steps_per_record) == 1:
+            return self._read(steps)
+        days = (np.array(steps) - 1) // spread  # the step that ends at midnight lies in the day before
+        return self._read(range(days[0], days[-1] + 1))[days - days[0]] / (spread if self._is_depth else 1)
+
+    def _read(self, steps: range) -> np.ndarray:
         out = np.full((len(steps), self.columns), np.nan)
         records, values = self._distinct(np.arange(*np.searchsorted(self._steps, [steps.start, steps.stop])))
         if len(records):
@@ -87,7 +98,7 @@ class Series:
         for part in np.unique(self._part[records]):
             own = np.flatnonzero(self._part[records] == part)
             own = own[np.argsort(self._row[records[own]])]
-            values[own] = self._convert[part](self._parts[part].read(self._row[records[own]]))
+            values[own] = self._convert[self._parts[part].units](self._parts[part].read(self._row[records[own]]))
         stamps, first = np.unique(self._seconds[records], return_index=True)
         if len(stamps) == len(records):
             return records, values
@@ -99,6 +110,60 @@ class Series:
                 f"({low[stamp, column]:g} and {high[stamp, column]:g})"
             )
         return records[first], low
+
+
+class SideBySide:
+    """Series of different columns as one. Each keeps its own interval, as stations do."""
+
+    def __init__(self, series: Sequence[tuple[list[int], Series]]) -> None:
+        self._series = series
+        self.columns = sum(one.columns for _, one in series)
+        self.records_per_step = max(one.records_per_step for _, one in series)
+        self.steps_per_record = max(one.steps_per_record for _, one in series)
+        self.steps = range(min(one.steps.start for _, one in series), max(one.steps.stop for _, one in series))
+
+    def read(self, steps: range) -> np.ndarray:
+        out = np.empty((len(steps), self.columns))
+        for columns, one in self._series:
+            out[:, columns] = one.read(steps)
+        return out
+
+
+def _interval_s(path: Path, parts: Sequence[Part], wall_s: np.ndarray, is_depth: bool) -> int | None:
+    """The duration that the files tell, or else the distance between their stamps."""
+    durations = {part.stamps.duration_s for part in parts}
+    if None in durations and (apart := interval_s(wall_s)):
+        # A daily stamp may follow a local clock, which makes a day 23 or 25 hours long.
+        apart = round(apart / DAY_S) * DAY_S if apart >= DAY_S - 3600 else apart
+        _require_one_interval(path, wall_s, apart, is_depth)
+        durations.add(apart)
+    known = sorted(filter(None, durations))
+    if len(known) > 1:
+        raise _mixed(path, known[0], known[-1], "")
+    return known[0] if known else None
+
+
+def _in_utc(parts: Sequence[Part], source: Source, key: str) -> np.ndarray:
+    if all(part.stamps.offset_s is None and len(part.stamps.wall_s) == 1 for part in parts):
+        # One file for each step: converting them one by one would take minutes.
+        return in_utc(source.file, Stamps(np.concatenate([part.stamps.wall_s for part in parts])), source, key)
+    return np.concatenate([in_utc(part.path, part.stamps, source, key) for part in parts])
+
+
+def _mixed(path: Path, fine_s: int, coarse_s: int, where: str) -> InputError:
+    return InputError(
+        f"{path}: mixes values every {fine_s / 3600:g} h with values every {coarse_s / 3600:g} h{where}; "
+        "give one interval throughout"
+    )
+
+
+def require_column_interval(path: Path, column: str, wall_s: np.ndarray, interval: int | None) -> None:
+    """`wall_s` are the stamps at which one column has a depth: a daily gauge's would pass for one hour's rain."""
+    own = interval_s(wall_s)
+    if interval and own and own > interval:
+        regular = np.diff(np.unique(wall_s)) == own
+        if regular.sum() >= REGULAR_RUN and regular.mean() > 0.5:
+            raise _mixed(path, interval, own, f" in column {column}")
 
 
 def _require_whole_steps(path: Path, seconds: np.ndarray, interval: int, step_s: int) -> None:
@@ -118,7 +183,4 @@ def _require_one_interval(path: Path, wall_s: np.ndarray, interval: int, is_dept
     if len(gaps) >= REGULAR_RUN:
         runs = np.lib.stride_tricks.sliding_window_view(gaps, REGULAR_RUN)
         for first in np.flatnonzero(coarse[: len(runs)] & (np.ptp(runs, 1) == 0))[:1]:
-            raise InputError(
-                f"{path}: mixes values every {interval / 3600:g} h with values every {gaps[first] / 3600:g} h, "
-                f"from {label(stamps[first])}; give one interval throughout"
-            )
+            raise _mixed(path, interval, gaps[first], f", from {label(stamps[first])}")

@@ -1,5 +1,6 @@
 """From time stamps as written to seconds since 1970."""
 
+import re
 import warnings
 from dataclasses import dataclass
 from pathlib import Path
@@ -13,6 +14,7 @@ from pipeline.errors import InputError
 
 _OFFSET = r"^(?P<wall>.*\d:\d\d(?:\.\d+)?)\s*(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<h>\d\d):?(?P<m>\d\d)?)$"
 _YEAR_LAST = r"^(?P<one>\d{1,2})(?P<mark>[./-])(?P<two>\d{1,2})[./-](?P<year>\d{4}|\d\d)(?P<rest>(?:[ T,].*)?)$"
+_ISO = re.compile(r"(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?)(?:\.0+)?(Z|[+-]\d\d:?\d\d|)")
 _BAD = np.iinfo(np.int64).min
 
 
@@ -22,6 +24,16 @@ class Stamps:
 
     wall_s: np.ndarray  # as the clock read
     offset_s: np.ndarray | None = None  # from UTC, if the stamps carry one
+    duration_s: int | None = None  # of each value, if the file tells it
+
+
+def of_intervals(ends: Stamps, duration_s: int | None, source: Source) -> Stamps:
+    """For a file that tells where its intervals end: stamps that are right whatever `source.stamp` says."""
+    if not duration_s:
+        return ends
+    # A day that ends at midnight belongs to the date before.
+    back = 1 if duration_s >= DAY_S else duration_s * (source.stamp == "start")
+    return Stamps(ends.wall_s - back, ends.offset_s, duration_s)
 
 
 class StampReader:
@@ -36,6 +48,11 @@ class StampReader:
         self._doubtful = ""
 
     def read(self, lines: np.ndarray, stamps: np.ndarray) -> None:
+        if iso := _as_iso(stamps.tolist()):
+            for reading in self._readings.values():
+                reading.append(iso[0])
+            self._offsets.append(iso[1])
+            return
         text = pd.Series(stamps.tolist(), dtype=object)
         zone = text.str.extract(_OFFSET)
         minutes = zone.h.astype(float).fillna(0) * 60 + zone.m.astype(float).fillna(0)
@@ -70,6 +87,21 @@ class StampReader:
         if np.isnan(offset).any():
             raise InputError(f"{self._path}: some stamps carry a time zone and some do not")
         return Stamps(wall, offset.astype(np.int64))
+
+
+def _as_iso(stamps: list[str]) -> tuple[np.ndarray, np.ndarray] | None:
+    """Wall seconds and offsets, if all stamps are plain ISO 8601: the quick way through millions of rows."""
+    matches = [match.groups() for match in map(_ISO.fullmatch, stamps) if match]
+    if len(matches) < len(stamps):
+        return None
+    wall, zones = zip(*matches, strict=True)
+    offset_s = {"": np.nan, "Z": 0.0}
+    for zone in set(zones) - set(offset_s):
+        offset_s[zone] = int(f"{zone[0]}60") * (60 * int(zone[1:3]) + int(zone[-2:]))
+    try:
+        return np.array(wall, "datetime64[s]").astype(np.int64), np.array([offset_s[zone] for zone in zones])
+    except ValueError:
+        return None
 
 
 def _parse(wall: pd.Series, parts: pd.DataFrame, dayfirst: bool) -> np.ndarray:

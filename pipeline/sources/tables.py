@@ -1,83 +1,81 @@
-"""Wide tables: a time column, and one column per gauge or zone."""
+"""All files of a tabular source, whatever their layout, as one series."""
 
-import os
-from pathlib import Path
+import re
+from collections import defaultdict
 from typing import IO
 
 import numpy as np
+from scipy import sparse
 
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
+from pipeline.sources.formats import open_rows
+from pipeline.sources.headings import IDS, find, id_key, time_columns, value_columns
+from pipeline.sources.long import LongReader, StationPart
 from pipeline.sources.paths import matching_files
-from pipeline.sources.series import Series
-from pipeline.sources.stamps import StampReader
-from pipeline.sources.text import NumberReader, TextTable
+from pipeline.sources.series import Series, SideBySide
+from pipeline.sources.wide import WidePart, wide_columns
 
-_TIME_NAMES = ("datetime", "date_time", "timestamp", "date", "time")
-_ZONE_NAMES = ("tz_cd", "tz", "timezone", "time_zone")
-# The codes that USGS writes.
-_STANDARD_HOURS_WEST = {"A": 4, "E": 5, "C": 6, "M": 7, "P": 8, "AK": 9, "H": 10}
-_ZONE_CODES = {
-    f"{zone}{kind}T": f"-{hours - (kind == 'D'):02d}:00"
-    for zone, hours in _STANDARD_HOURS_WEST.items()
-    for kind in "SD"
-}
+TablePart = WidePart | StationPart
+_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?\b|\d\d?([-/.])\d\d?\2\d{4}\b")
 
 
-class TablePart:
-    """One table, parsed once into a scratch file so that memory does not grow with its length."""
-
-    units: str | None = None
-
-    def __init__(self, path: Path, ids: list[str], source: Source, key: str, scratch: IO[bytes]) -> None:
-        self.path, self._scratch, self._start, self._width = path, scratch, scratch.tell(), len(ids)
-        table = _open(path, ids)
-        columns = [table.column(name) for name in ids]
-        self.present = [index for index, column in enumerate(columns) if column is not None]
-        named = [column for name in _TIME_NAMES if (column := table.column(name)) is not None]
-        split = {"date", "time"} <= set(table.columns) and len(named) == 2
-        zone = next((column for name in _ZONE_NAMES if (column := table.column(name)) is not None), None)
-        stamps, numbers = StampReader(path, source.dayfirst, key), NumberReader(table, source.decimal, key)
-        for rows in table.chunks():
-            text = rows.fields[:, named[0] if named else 0]
-            if split:
-                text = text + " " + rows.fields[:, named[1]]
-            if zone is not None:
-                text = text + [_ZONE_CODES.get(code.upper(), f" {code}") for code in rows.fields[:, zone]]
-            stamps.read(rows.lines, np.strings.strip(text))
-            scratch.write(numbers.read(rows, [column for column in columns if column is not None]).tobytes())
-        scratch.flush()
-        numbers.finish()
-        self.stamps = stamps.finish()
-
-    def read(self, rows: np.ndarray) -> np.ndarray:
-        row_bytes = 8 * len(self.present)
-        runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
-        raw = b"".join(
-            os.pread(self._scratch.fileno(), len(run) * row_bytes, self._start + int(run[0]) * row_bytes)
-            for run in runs
-        )
-        values = np.full((len(rows), self._width), np.nan)
-        values[:, self.present] = np.frombuffer(raw).reshape(len(rows), -1)
-        return values
-
-
-def _open(path: Path, ids: list[str]) -> TextTable:
-    wanted = {name.lower() for name in ids}
+def open_table(source: Source, ids: list[str], name: str, step_s: int, key: str, scratch: IO[bytes]) -> SideBySide:
+    """The values of `ids`, from all of the source's files. `scratch` must stay open while the series is read."""
+    ids = [source.ids.get(station, station) for station in ids]
+    wanted, files = {id_key(station) for station in ids}, matching_files(source.file)
+    if len(wanted) < len(ids):
+        raise InputError(f"{key}.ids: gives two gauges, zones or stations the same name")
 
     def header_score(names: list[str]) -> int:
         # A title may name a gauge too, and a row of values may look like zone ids.
-        matches = len(wanted.intersection(names))
-        return matches and matches + len(wanted) * any(name in (*_TIME_NAMES, "datum") for name in names)
+        matches = len(wanted.intersection(map(id_key, names)))
+        if not time_columns(names):
+            return 0 if any(map(_DATE.match, names)) else matches
+        long = (find(names, IDS) is not None) + bool(value_columns(names, name, source.variable))
+        return (matches or long) and 2 * matches + long + 2 * len(wanted)
 
-    return TextTable(path, header_score, f"a time column and a column named {' or '.join(ids[:3])}")
+    long, parts = LongReader(ids, name, source, key, len(files) == 1), list[TablePart]()
+    expected = f"a time column, and a column named {' or '.join(ids[:3])}, or one of ids or of {name}"
+    for path in files:
+        table = open_rows(path, header_score, expected)
+        is_long = "site_no" in table.columns or not wide_columns(table.columns, ids)
+        parts += long.parts(table) if is_long else [WidePart(table, ids, name, source, key, scratch)]
 
-
-def open_table(source: Source, ids: list[str], name: str, step_s: int, key: str, scratch: IO[bytes]) -> Series:
-    """The columns named `ids`, from all of the source's files. `scratch` must stay open while the series is read."""
-    parts = [TablePart(path, ids, source, key, scratch) for path in matching_files(source.file)]
     found = {index for part in parts for index in part.present}
-    if absent := [column for index, column in enumerate(ids) if index not in found]:
-        hint = "; to leave a gauge out, list it in basin.gauges.exclude" if name == "discharge" else ""
-        raise InputError(f"{source.file}: has no column for {', '.join(absent[:10])}{hint}")
-    return Series(parts, len(ids), name, source, step_s, key)
+    if absent := [station for index, station in enumerate(ids) if index not in found]:
+        raise InputError(f"{source.file}: {_absence(absent, long.others, name, key)}")
+    return SideBySide(
+        [(columns, Series(own, len(columns), name, source, step_s, key)) for columns, own in _groups(parts, len(ids))]
+    )
+
+
+def _absence(absent: list[str], others: set[str], name: str, key: str) -> str:
+    text = f"has no column for {', '.join(absent[:10])}, and no rows of their {name}"
+    if others:
+        text += f"; it has {', '.join(sorted(others)[:3])}, and ids are matched as text unless {key}.ids renames them"
+    return text + ("; to leave a gauge out, list it in basin.gauges.exclude" if name == "discharge" else "")
+
+
+class _Widened:
+    """A part with NaN in the columns that only other parts have."""
+
+    def __init__(self, part: TablePart, columns: list[int]) -> None:
+        self.path, self.stamps, self.units = part.path, part.stamps, part.units
+        self._part, self._width, self._at = part, len(columns), np.searchsorted(columns, part.present)
+
+    def read(self, rows: np.ndarray) -> np.ndarray:
+        values = np.full((len(rows), self._width), np.nan)
+        values[:, self._at] = self._part.read(rows)
+        return values
+
+
+def _groups(parts: list[TablePart], width: int) -> list[tuple[list[int], list[_Widened]]]:
+    """Parts that share columns, with those columns."""
+    links = np.array([(part.present[0], index) for part in parts for index in part.present]).T
+    _, group = sparse.csgraph.connected_components(sparse.coo_array((np.ones(links.shape[1]), links), (width, width)))
+    members = defaultdict(list)
+    for part in parts:
+        members[group[part.present[0]]].append(part)
+    columns = {number: np.flatnonzero(group == number).tolist() for number in members}
+    return [(columns[number], [_Widened(part, columns[number]) for part in own]) for number, own in members.items()]

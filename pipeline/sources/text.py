@@ -5,7 +5,7 @@ import gzip
 import itertools
 import re
 import zlib
-from collections.abc import Callable, Iterator
+from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -13,7 +13,9 @@ import numpy as np
 
 from pipeline.errors import InputError, reading
 
-MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "ice", "eqp"])
+# What USGS writes in place of a value: ice, equipment, season, backwater, discontinued, flood damage and so on.
+_USGS_CODES = ["ice", "eqp", "ssn", "bkw", "dis", "dry", "fld", "mnt", "pr", "rat", "tst", "zfl", "***"]
+MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", *_USGS_CODES])
 HEADER_WITHIN_LINES = 200
 CHUNK_FIELDS = 100_000
 
@@ -24,22 +26,13 @@ class Rows:
     fields: np.ndarray  # (rows, columns) text
 
 
-class TextTable:
-    """A table whose header is the line that `header_score` rates highest. Column names are in lower case."""
+class RowTable:
+    """Named columns of text, whatever the format. Column names are in lower case."""
 
-    def __init__(self, path: Path, header_score: Callable[[list[str]], int], wanted: str) -> None:
-        self.path, best = path, 0
-        lines = list(itertools.islice(self._lines(), HEADER_WITHIN_LINES))
-        with reading(path, "a table", csv.Error):
-            for separator, (number, line) in itertools.product(",;\t| ", enumerate(lines, 1)):
-                names = [
-                    name.strip().lower()
-                    for name in next(csv.reader([line], delimiter=separator, skipinitialspace=True), [])
-                ]
-                if len(names) > 1 and not line.startswith("#") and (score := header_score(names)) > best:
-                    best, self.separator, self._header_line, self.columns = score, separator, number, names
-        if not best:
-            raise InputError(f"{path}: found no header row with {wanted}")
+    path: Path
+    columns: list[str]
+    separator = ","
+    preamble = ""  # what stands above the header
 
     def column(self, name: str) -> int | None:
         if self.columns.count(name.lower()) > 1:
@@ -47,46 +40,86 @@ class TextTable:
         return self.columns.index(name.lower()) if name.lower() in self.columns else None
 
     def chunks(self) -> Iterator[Rows]:
-        rows = self._rows()
-        while chunk := list(itertools.islice(rows, CHUNK_FIELDS // len(self.columns) + 1)):
-            lines, fields = zip(*chunk, strict=True)
-            yield Rows(np.array(lines), np.strings.strip(np.array(fields, np.dtypes.StringDType())))
+        raise NotImplementedError
 
-    def _rows(self) -> Iterator[tuple[int, list[str]]]:
-        width, last_line = len(self.columns), ""
+
+def as_rows(lines: Sequence[int], fields: Sequence[Sequence[str]] | np.ndarray) -> Rows:
+    return Rows(np.array(lines), np.strings.strip(np.array(fields, np.dtypes.StringDType())))
+
+
+class TextTable(RowTable):
+    """A table whose header is the line that `header_score` rates highest."""
+
+    def __init__(self, path: Path, header_score: Callable[[list[str]], int], wanted: str) -> None:
+        self.path, best = path, 0
+        uncommented = (pair for pair in enumerate(text_lines(path), 1) if not pair[1].startswith("#"))
+        lines = list(itertools.islice(uncommented, HEADER_WITHIN_LINES))
+        with reading(path, "a table", csv.Error):
+            for separator, (number, line) in itertools.product(",;\t| ", lines):
+                names = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
+                if len(names) > 1 and (score := header_score(names)) > best:
+                    best, self.separator, self._header_line, self.columns = score, separator, number, names
+        if not best:
+            raise InputError(f"{path}: found no header row with {wanted}")
+        self.preamble = "".join(itertools.islice(text_lines(path), self._header_line - 1))
+        self._header = self.columns
+
+    def chunks(self) -> Iterator[Rows]:
+        """A USGS file has a header for each site, so `columns` may change from one chunk to the next."""
+        for header, rows in itertools.groupby(self._rows(), lambda row: row[0]):
+            if header != self._header:
+                self.columns = self._header = header
+            while chunk := list(itertools.islice(rows, CHUNK_FIELDS // len(header) + 1)):
+                _, lines, fields = zip(*chunk, strict=True)
+                yield as_rows(lines, fields)
+
+    def _rows(self) -> Iterator[tuple[list[str], int, list[str]]]:
+        header, width, last_line = self._header, len(self._header), ""
+        is_rdb = header[0] == "agency_cd"
 
         def remembered() -> Iterator[str]:
             nonlocal last_line
-            for last_line in itertools.islice(self._lines(), self._header_line, None):
-                yield "\n" if last_line.startswith("#") else last_line
+            for last_line in itertools.islice(text_lines(self.path), self._header_line, None):
+                yield "\n" if last_line.startswith(("#", '"#')) else last_line
 
         reader = csv.reader(remembered(), delimiter=self.separator, skipinitialspace=True)
         with reading(self.path, "a table", csv.Error):
             for row in reader:
                 line = self._header_line + reader.line_num
-                if not any(field.strip() for field in row):
+                if not "".join(row).strip():
+                    continue
+                if row[0].lower() == header[0] and (is_rdb or _names(row) == header):
+                    header, width = _names(row), len(row)
+                    continue
+                if is_rdb and re.fullmatch(r"\d+[sS]", row[0]):  # the columns' widths and types
                     continue
                 if len(row) < width and not last_line.endswith(("\n", "\r")):
                     raise InputError(f"{self.path}, line {line}: ends in the middle of a row; the file is truncated")
                 # Between spaces, an empty cell leaves no trace of which column it was in.
-                lost_cell = self.separator == " " and sum(map(bool, row)) < sum(map(bool, self.columns))
-                if lost_cell or any(field.strip() for field in row[width:]):
+                lost_cell = self.separator == " " and sum(map(bool, row)) < sum(map(bool, header))
+                if lost_cell or "".join(row[width:]).strip():
                     raise InputError(f"{self.path}, line {line}: has {len(row)} fields, but the header has {width}")
-                yield line, row[:width] + [""] * (width - len(row))
+                yield header, line, row[:width] + [""] * (width - len(row))
 
-    def _lines(self) -> Iterator[str]:
-        opener: Callable = gzip.open if self.path.suffix == ".gz" else open
-        with (
-            reading(self.path, "a table", zlib.error),
-            opener(self.path, "rt", encoding="utf-8-sig", newline="") as file,
-        ):
-            yield from file
+
+def _names(header: list[str]) -> list[str]:
+    return [name.strip().lower() for name in header]
+
+
+def text_lines(path: Path) -> Iterator[str]:
+    opener: Callable = gzip.open if path.suffix == ".gz" else open
+    errors = "replace" if re.search(r"_Q_(Day|Month)\b", path.name) else "strict"  # GRDC's comments are in Latin-1
+    with (
+        reading(path, "a table", zlib.error),
+        opener(path, "rt", encoding="utf-8-sig", errors=errors, newline="") as file,
+    ):
+        yield from file
 
 
 class NumberReader:
     """Reads one file's numbers. The decimal mark is settled by the whole file, so call `finish` at its end."""
 
-    def __init__(self, table: TextTable, decimal: str | None, key: str) -> None:
+    def __init__(self, table: RowTable, decimal: str | None, key: str) -> None:
         self._table, self._decimal, self._key = table, decimal, key
         self._first: dict[str, str] = {}
         self._comma_is_decimal = table.separator == ";"

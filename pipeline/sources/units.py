@@ -14,6 +14,7 @@ from pipeline.errors import InputError
 
 SENTINELS = (-999999, -99999, -9999, -999, -99.9, -99, 9999, 9999.9, 9999.99, 65535, 99999, 999999)
 _FLOWS = {"m3/s": 1, "cms": 1, "cumecs": 1, "l/s": 1e-3, "ft3/s": 0.3048**3, "cfs": 0.3048**3}
+_FLOWS |= {"m3s": 1, "m3/sec": 1, "ft3s": 0.3048**3, "ft3/sec": 0.3048**3}
 _DEPTHS: dict[str, float] = {"mm": 1, "kg/m2": 1, "millimeters": 1, "millimetres": 1, "cm": 10, "m": 1000}
 _DEPTHS |= {"in": 25.4, "inch": 25.4, "inches": 25.4}
 _PER_S = {"s": 1, "min": 60, "h": 3600, "hr": 3600, "hour": 3600, "d": DAY_S, "day": DAY_S}
@@ -72,7 +73,7 @@ def conversion(path: Path, name: str, in_file: str | None, source: Source, inter
     own, stated = (_factors(units, quantity, interval_s) if units else None for units in (in_file, source.units))
     factors = stated if source.units else own
     if factors is None:
-        examples = {"m3/s": "m3/s, l/s or ft3/s", "mm": "mm, mm/h or in", "degC": "degC or K"}[quantity.units]
+        examples = {"m3/s": "m3/s, l/s or ft3/s", "mm": "mm, 0.1 mm, mm/h or in", "degC": "degC or K"}[quantity.units]
         given = source.units or in_file
         cause = f"{given!r} are not units of {name}" if given else "its units are not stated"
         raise InputError(f"{path}: {cause}; state {key}.units as {examples}")
@@ -85,7 +86,10 @@ def conversion(path: Path, name: str, in_file: str | None, source: Source, inter
 
 
 def _factors(units: str, quantity: Quantity, interval_s: int) -> tuple[float, float] | None:
-    text = re.sub(r"\^|\*\*", "", units.lower().strip()).replace("³", "3").replace("²", "2")
+    if scaled := re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*\*?\s*([^\d\s.].*)", units):  # such as 0.1 mm
+        factors = _factors(scaled[2], quantity, interval_s) if float(scaled[1]) else None
+        return factors and (float(scaled[1]) * factors[0], factors[1])
+    text = re.sub(r"[()^]|\*\*", "", units.lower().strip()).replace("³", "3").replace("²", "2")
     text = re.sub(r"[ .]*([a-z]+)-([12])", lambda power: f"/{power[1]}{power[2].strip('1')}", text).replace(" ", "")
     if quantity.units == "degC":
         return _TEMPERATURES.get(re.sub(r"^(°|deg(rees?)?_?)", "", text))

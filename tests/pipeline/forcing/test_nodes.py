@@ -31,9 +31,9 @@ def footprint(shared_tiny):
 
 @pytest.fixture(scope="module")
 def on_nodes(graph, footprint):
-    def read(steps=STEPS, **options):
+    def read(steps=STEPS, name="rain", **options):
         with tempfile.TemporaryFile() as scratch:
-            return NodeForcing("rain", Forcing(**options), 3600, graph, footprint, scratch).read(steps)
+            return NodeForcing(name, Forcing(**options), 3600, graph, footprint, scratch).read(steps)
 
     return read
 
@@ -162,3 +162,51 @@ def test_a_truncated_grid_is_refused(tmp_path, on_nodes, kind, lost_bytes):
     file.write_bytes(file.read_bytes()[:-lost_bytes])
     with pytest.raises(InputError, match=r"r\.nc.*truncated"):
         on_nodes(file=file)
+
+
+@pytest.mark.parametrize(("name", "units", "hours"), [("tmin", "degC", 1), ("tmax", "degC", 1), ("pet", "mm/d", 24)])
+def test_each_hour_takes_its_dates_daily_value(tmp_path, on_nodes, name, units, hours):
+    data = grid(np.arange(30)[:, None, None]).assign_coords(time=pd.date_range("2019-12-30 12:00", periods=30))
+    data.p.attrs["units"] = units
+    values, filled = on_nodes(name=name, file=saved(data, tmp_path))
+    # The first step ends at midnight on 1 January, so it lies in 31 December.
+    np.testing.assert_allclose(values[:, 0] * hours, [1] + [2] * 24 + [3] * 5, rtol=1e-6)
+    assert not filled.any()
+    values, filled = on_nodes(name=name, file=saved(data.drop_isel(time=2), tmp_path))
+    assert np.isfinite(values).all()
+    assert filled[:, 0].tolist() == [False] + [True] * 24 + [False] * 5
+
+
+@pytest.mark.parametrize("name", ["rain", "runoff"])
+def test_daily_rain_is_not_spread_over_hours(tmp_path, on_nodes, name):
+    with pytest.raises(InputError, match="every 24 h"):
+        on_nodes(name=name, file=saved(grid().assign_coords(time=pd.date_range("2020-01-01", periods=30)), tmp_path))
+
+
+def station_files(folder, lon, lat, rain):
+    pd.DataFrame({"station": list(rain), "lon": lon, "lat": lat}).to_csv(folder / "s.csv", index=False)
+    pd.DataFrame({"time": TIMES} | rain).to_csv(folder / "r.csv", index=False)
+    return {"file": folder / "r.csv", "stations": folder / "s.csv", "units": "mm", "timezone": "UTC"}
+
+
+def test_stations_are_weighted_by_distance_and_a_silent_one_is_not_dry(tmp_path, on_nodes, graph):
+    lon, lat = np.array([graph.lon[0], -39.9, -40.1]), np.array([graph.lat[0], 42.1, 41.9])
+    rain = {"01": np.where(np.arange(30) == 5, np.nan, 1), "b": np.full(30, 4.0), "c": np.full(30, 8.0)}
+    for series in rain.values():
+        series[10:20] = np.nan
+    values, filled = on_nodes(**station_files(tmp_path, lon, lat, rain))
+    metres = Geod(ellps="WGS84").inv(*np.broadcast_arrays(graph.lon[:, None], graph.lat[:, None], lon, lat))[2]
+    weight = np.maximum(metres, 1) ** -2.0
+    np.testing.assert_allclose(values[0], weight @ [1, 4, 8] / weight.sum(1), rtol=0.01)
+    np.testing.assert_allclose(values[5], weight[:, 1:] @ [4, 8] / weight[:, 1:].sum(1), rtol=0.01)
+    assert np.isnan(values[10:20]).all()
+    assert filled[5, 0]
+    assert np.flatnonzero(filled.any(1)).tolist() == [5]
+
+
+def test_stations_far_from_the_basin_or_not_placed_are_refused(tmp_path, on_nodes):
+    keys = station_files(tmp_path, [42], [-40], {"a": np.ones(30)})
+    with pytest.raises(InputError, match=r"s\.csv: its nearest station is [\d,]+ km from the basin"):
+        on_nodes(**keys)
+    with pytest.raises(InputError, match=r"a table needs .*zones.* or basin\.forcing\.rain\.stations"):
+        on_nodes(**keys | {"stations": None})

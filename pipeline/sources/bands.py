@@ -1,0 +1,76 @@
+"""Grids that GDAL reads, with a time to each band: GRIB, and GeoTIFFs with the time in their name."""
+
+import warnings
+from collections.abc import Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import rasterio
+from rasterio.errors import NotGeoreferencedWarning, RasterioError
+from rasterio.io import DatasetReader
+from rasterio.windows import Window
+
+from pipeline.conf.series import Forcing
+from pipeline.errors import InputError, reading
+from pipeline.sources import grib
+from pipeline.sources.axes import Axes
+from pipeline.sources.crs import crs_of_wkt, settle_crs
+from pipeline.sources.names import choose_variable, time_in
+from pipeline.sources.stamps import Stamps, of_intervals
+
+
+@dataclass(frozen=True)
+class Bands:
+    file: DatasetReader
+    numbers: np.ndarray  # the band of each stamp, from 1
+    axes: Axes
+    stamps: Stamps
+    units: str | None
+
+    def read(self, rows: np.ndarray, y: slice, x: slice) -> np.ndarray:
+        bands = self.numbers[rows]
+        values = self.file.read(bands.tolist(), window=Window.from_slices(y, x), masked=True)
+        scale, offset = (np.array(factors)[bands - 1, None, None] for factors in (self.file.scales, self.file.offsets))
+        return values.astype(np.float64).filled(np.nan) * scale + offset
+
+
+@contextmanager
+def open_grib(path: Path, name: str, source: Forcing, key: str) -> Iterator[Bands]:
+    with grib.open_grib(path) as file:
+        held = {band: grib.message(file, band) for band in file.indexes}
+        element = choose_variable(path, sorted({m.element for m in held.values()}), name, source.variable, key)
+        messages = {band: message for band, message in held.items() if message.element == element}
+        (duration_s, units), *others = {(message.duration_s, message.units) for message in messages.values()}
+        if others:
+            raise InputError(f"{path}: mixes {element} over different durations; give one interval throughout")
+        ends = np.array([message.end_s for message in messages.values()])
+        stamps = of_intervals(Stamps(ends, np.zeros_like(ends)), duration_s, source)
+        crs, transform = grib.placement(file)
+        axes = Axes.of_raster(file.shape, transform, settle_crs(path, crs, source.crs, key))
+        yield Bands(file, np.array(list(messages)), axes, stamps, units)
+
+
+@contextmanager
+def open_geotiff(path: Path, name: str, source: Forcing, key: str) -> Iterator[Bands]:
+    if (time := time_in(path.name)) is None:
+        raise InputError(f"{path}: its name holds no time; name the files like {name}_202012312300.tif")
+    stamps = Stamps(np.array([time.wall_s]), np.zeros(1, int) if time.is_utc else None)
+    if time.span_s:
+        stamps = of_intervals(stamps, time.span_s, source)
+    elif time.hours:
+        stamps = Stamps(stamps.wall_s, stamps.offset_s, 3600 * time.hours)
+    with (
+        reading(path, "a raster", RasterioError),
+        warnings.catch_warnings(action="ignore", category=NotGeoreferencedWarning),
+        rasterio.Env(GDAL_DISABLE_READDIR_ON_OPEN="TRUE"),  # or each of a folder's files would list them all
+        rasterio.open(path) as file,
+    ):
+        t = file.transform
+        if t.is_identity or t.b or t.d or min(file.shape) < 2:
+            raise InputError(f"{path}: is not georeferenced, is rotated or is one cell wide; warp it to a grid")
+        if file.count != 1:
+            raise InputError(f"{path}: has {file.count} bands; give one file for each time, or NetCDF")
+        crs = settle_crs(path, crs_of_wkt(file.crs.to_wkt()) if file.crs else None, source.crs, key)
+        yield Bands(file, np.array([1]), Axes.of_raster(file.shape, t, crs), stamps, file.units[0] or None)

@@ -1,0 +1,106 @@
+"""Opening a table by its format. Parquet and USGS's JSON become the same rows of text as a delimited file."""
+
+import itertools
+import json
+import re
+from collections.abc import Callable, Iterator
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from pipeline.errors import InputError, reading
+from pipeline.sources.text import CHUNK_FIELDS, Rows, RowTable, TextTable, as_rows, text_lines
+
+
+def open_rows(path: Path, header_score: Callable[[list[str]], int], wanted: str, sites: bool = False) -> RowTable:
+    """`sites` picks the sites, and not the observations, from a JSON file."""
+    table: RowTable
+    if path.suffix.lower() in (".parquet", ".pq"):
+        table = ParquetTable(path)
+    elif path.suffix.lower() in (".xls", ".xlsx", ".ods"):
+        raise InputError(f"{path}: is a spreadsheet; save it as CSV")
+    elif re.match(r"\s*\[?\s*\{", "".join(itertools.islice(text_lines(path), 3))):  # often saved as .txt
+        table = JsonTable(path, sites)
+    else:
+        return TextTable(path, header_score, wanted)
+    if not header_score(table.columns):
+        raise InputError(f"{path}: does not have {wanted}")
+    return table
+
+
+class ParquetTable(RowTable):
+    def __init__(self, path: Path) -> None:
+        import pyarrow as pa  # slow to import, and seldom needed
+        import pyarrow.parquet as pq
+
+        self.path = path
+        with reading(path, "Parquet", pa.ArrowException):
+            fields = [field for field in pq.read_schema(path) if "binary" not in str(field.type)]
+        fields.sort(key=lambda field: not pa.types.is_temporal(field.type))  # an unnamed time column comes first
+        self._names = [field.name for field in fields]
+        self.columns = [name.strip().lower() for name in self._names]
+
+    def chunks(self) -> Iterator[Rows]:
+        import pyarrow as pa
+        import pyarrow.parquet as pq
+
+        def text(column: pa.Array) -> list[str]:
+            if pa.types.is_nested(column.type):
+                return [str(value or "") for value in column.to_pylist()]
+            return column.cast(pa.string()).fill_null("").to_pylist()
+
+        done = 0
+        with reading(self.path, "Parquet", pa.ArrowException), pq.ParquetFile(self.path) as file:
+            for batch in file.iter_batches(CHUNK_FIELDS // len(self._names) + 1, columns=self._names):
+                fields = np.array([text(batch[name]) for name in self._names], object).T
+                yield as_rows(range(done + 1, done + len(batch) + 1), fields)
+                done += len(batch)
+
+
+class JsonTable(RowTable):
+    """A response of USGS's Water Data OGC API or of its legacy water services, or a list or an object of them."""
+
+    def __init__(self, path: Path, sites: bool) -> None:
+        self.path = path
+        with reading(path, "USGS JSON", ValueError, LookupError, TypeError, AttributeError):
+            records = _records(json.loads("".join(text_lines(path))))
+            if sites:
+                self._records = [
+                    one for one in records if "monitoring_location_number" in one and "parameter_code" not in one
+                ]
+            else:
+                self._records = [one for one in records if {"time", "value", "statistic_id"} <= one.keys()]
+        self.columns = list(dict.fromkeys(name for record in self._records for name in record))
+
+    def chunks(self) -> Iterator[Rows]:
+        size = CHUNK_FIELDS // len(self.columns) + 1
+        for first in range(0, len(self._records), size):
+            records = self._records[first : first + size]
+            fields = [["" if one.get(name) is None else str(one[name]) for name in self.columns] for one in records]
+            yield as_rows(range(first + 1, first + len(records) + 1), fields)
+
+
+def _records(node: Any) -> Iterator[dict[str, Any]]:
+    """Flat records under the OGC API's names."""
+    if isinstance(node, list):
+        for member in node:
+            yield from _records(member)
+    elif not isinstance(node, dict):
+        return
+    elif node.get("type") == "Feature":
+        point = (node.get("geometry") or {}).get("coordinates", ())
+        yield node["properties"] | dict(zip(("lon", "lat"), point, strict=False))
+    elif "timeSeries" in node:
+        for series in node["timeSeries"]:
+            variable = series["variable"]
+            common = {
+                "monitoring_location_id": series["sourceInfo"]["siteCode"][0]["value"],
+                "parameter_code": variable["variableCode"][0]["value"],
+                "statistic_id": variable["options"]["option"][0].get("optionCode"),
+                "unit_of_measure": variable.get("unit", {}).get("unitCode"),
+            }
+            for point in (point for method in series["values"] for point in method["value"]):
+                yield common | {"time": point["dateTime"], "value": point["value"], "qualifier": point["qualifiers"]}
+    else:
+        yield from _records(list(node.values()))
