@@ -71,13 +71,14 @@ class JsonTable(RowTable):
                 ]
             else:
                 self._records = [one for one in records if {"time", "value", "statistic_id"} <= one.keys()]
-        self.columns = list(dict.fromkeys(name for record in self._records for name in record))
+        self._names = list(dict.fromkeys(name for record in self._records for name in record))
+        self.columns = [name.lower() for name in self._names]
 
     def chunks(self) -> Iterator[Rows]:
         size = CHUNK_FIELDS // len(self.columns) + 1
         for first in range(0, len(self._records), size):
             records = self._records[first : first + size]
-            fields = [["" if one.get(name) is None else str(one[name]) for name in self.columns] for one in records]
+            fields = [["" if one.get(name) is None else str(one[name]) for name in self._names] for one in records]
             yield as_rows(range(first + 1, first + len(records) + 1), fields)
 
 
