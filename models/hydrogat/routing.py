@@ -8,41 +8,8 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-LEAKY_SLOPE = 0.2
-
-
-class Forest(nn.Module):
-    """GAT aggregation over self-loops and at most one outgoing edge per node, with no edge list."""
-
-    receiver: Tensor
-    no_edge: Tensor
-    edge_weight: Tensor | None
-
-    def __init__(self, downstream: Tensor, edge_weight: Tensor | None = None) -> None:
-        super().__init__()
-        self.register_buffer("edge_weight", edge_weight, persistent=False)
-        outlet = downstream < 0
-        # An outlet sends to itself with weight zero.
-        self.register_buffer("receiver", downstream.where(~outlet, torch.arange(len(outlet))), persistent=False)
-        self.register_buffer("no_edge", torch.where(outlet, -torch.inf, 0.0)[:, None, None], persistent=False)
-
-    def forward(self, messages: Tensor, as_source: Tensor, as_target: Tensor) -> Tensor:
-        """Mix messages (nodes, rows, heads * size) by the softmax of the two scores (nodes, rows, heads)."""
-        precise = torch.promote_types(as_source.dtype, torch.float32)
-        as_source, as_target = as_source.to(precise), as_target.to(precise)
-        stay = nn.functional.leaky_relu(as_source + as_target, LEAKY_SLOPE)
-        send = nn.functional.leaky_relu(as_source + as_target.index_select(0, self.receiver), LEAKY_SLOPE)
-        send = send + self.no_edge
-        with torch.no_grad():
-            peak = stay.scatter_reduce(0, self.receiver[:, None, None].expand_as(send), send, "amax")
-        stay = (stay - peak).exp()
-        send = (send - peak.index_select(0, self.receiver)).exp()
-        total = stay.index_add(0, self.receiver, send)
-        stay, send = stay / total, send / total.index_select(0, self.receiver)
-        if self.edge_weight is not None:
-            send = send * self.edge_weight[:, None, None]
-        by_head = messages.unflatten(-1, (stay.shape[-1], -1))
-        return (by_head * stay[..., None]).index_add_(0, self.receiver, by_head * send[..., None]).flatten(-2)
+from models import kernels
+from models.kernels.forest import Cell, Forest
 
 
 class GatWeights(nn.Module):
@@ -80,6 +47,21 @@ class GruGat(nn.Module):
         self.update = GatWeights(width, width, heads)
         self.reset = GatWeights(width, width, heads)
         self.candidate = GatWeights(2 * width, width, heads)
+
+    def cell(self) -> Cell:
+        gates = [
+            part for pair in zip(self.update.projections(), self.reset.projections(), strict=True) for part in pair
+        ]
+        return Cell(
+            torch.cat(gates, 1).T,
+            torch.cat([self.update.bias, self.reset.bias]),
+            torch.cat(self.candidate.projections(), 1).T,
+            self.candidate.bias,
+        )
+
+    def scan(self, encoded: Tensor) -> Tensor:
+        """Map (nodes, steps, batch, width) to the state after every step, from zero."""
+        return kernels.scan(encoded, self.forest, self.cell())
 
     def drives(self, encoded: Tensor) -> list[Drive]:
         """Both gates and the candidate's input half for all steps of `encoded` (nodes, steps, batch, width)."""

@@ -1,0 +1,71 @@
+"""Fused operations that pick their own implementation: numba on a CPU, Triton on a GPU if allowed, or plain torch.
+
+Series are (nodes, steps, batch, width), of any length and any strides.
+
+    banded_attention(query, key, value, age_bias, key_bias=None) -> series
+        Causal attention over the last `window` steps, scaled by the root of the head size. `age_bias` (heads, window)
+        is added to the logit of the key that many steps back; `key_bias` (nodes, steps, batch, heads), such as
+        `rain[..., None] * per_head`, to all logits of its key.
+
+    scan(encoded, forest, cell, catchment=None, last_only=False) -> series
+        A GRU-GAT's states from zero. Models call it as `models.hydrogat.routing.GruGat.scan(encoded)`.
+
+    use(kernels)
+        Sets the choice for the process: "auto", "plain" or "triton".
+"""
+
+import importlib
+from typing import Literal
+
+import torch
+from torch import Tensor
+
+from models.kernels.forest import Catchment, Cell, Forest
+
+Choice = Literal["auto", "plain", "triton"]
+_choice: Choice = "auto"
+
+
+def use(kernels: Choice) -> None:
+    global _choice
+    _choice = kernels
+
+
+def backend(like: Tensor) -> str:
+    """`cpu`, `gpu` or `plain`."""
+    if _choice == "triton":
+        return "gpu"
+    fits = like.is_cpu and like.dtype in (torch.float32, torch.float64) and not torch.is_autocast_enabled("cpu")
+    return "cpu" if fits and _choice == "auto" else "plain"
+
+
+def _call(like: Tensor, module: str, name: str, *args: object) -> Tensor:
+    """numba and Triton are imported only when they are used."""
+    path = "plain" if backend(like) == "plain" else f"{backend(like)}.{module}"
+    return getattr(importlib.import_module(f"{__name__}.{path}"), name)(*args)
+
+
+def banded_attention(
+    query: Tensor, key: Tensor, value: Tensor, age_bias: Tensor, key_bias: Tensor | None = None
+) -> Tensor:
+    per_head = (*query.shape[:-1], len(age_bias))
+    if query.ndim != 4 or not query.shape == key.shape == value.shape or query.shape[-1] % len(age_bias):
+        raise ValueError(f"query, key and value must be alike, (nodes, steps, batch, {len(age_bias)} heads * size)")
+    key_bias = age_bias.new_zeros(per_head) if key_bias is None else key_bias.expand(per_head)
+    _require_one_dtype(query, key, value, age_bias, key_bias)
+    return _call(query, "attention", "banded_attention", query, key, value, age_bias, key_bias)
+
+
+def scan(
+    encoded: Tensor, forest: Forest, cell: Cell, catchment: Catchment | None = None, last_only: bool = False
+) -> Tensor:
+    nodes, width = len(forest.receiver), len(cell.candidate_bias)
+    if encoded.ndim != 4 or encoded.shape[::3] != (nodes, width):
+        raise ValueError(f"expected ({nodes} nodes, steps, batch, width {width}), not {tuple(encoded.shape)}")
+    _require_one_dtype(encoded, *cell)
+    return _call(encoded, "routing", "scan", encoded, forest, cell, catchment, last_only)
+
+
+def _require_one_dtype(first: Tensor, *others: Tensor) -> None:
+    if backend(first) == "cpu" and any(other.dtype != first.dtype for other in others):
+        raise ValueError(f"all tensors must be {first.dtype}")

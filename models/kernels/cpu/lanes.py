@@ -1,0 +1,209 @@
+"""A SIMD vector type for numba, whose own vectoriser gives up on gathers, transposes and `exp`."""
+
+import math
+import operator
+from collections.abc import Callable
+from typing import Any
+
+from llvmlite import ir
+from numba import extending, types
+from numba.core import cgutils, config
+from numba.core.codegen import get_host_cpu_features
+from numba.extending import lower_builtin, models, register_model, type_callable
+
+_ASKED = vars(config)["CPU_FEATURES"]
+LANES = 16 if "+avx512f" in (get_host_cpu_features() if _ASKED is None else _ASKED) else 8
+_INT, _LONG = ir.IntType(32), ir.IntType(64)
+_INTS = ir.VectorType(_INT, LANES)
+intrinsic: Any = extending.intrinsic
+
+
+class Vector(types.Type):
+    def __init__(self, dtype: types.Type) -> None:
+        self.dtype = dtype
+        super().__init__(f"Vector({dtype})")
+
+
+@register_model(Vector)
+class _VectorModel(models.PrimitiveModel):
+    def __init__(self, manager: Any, kind: Vector) -> None:
+        super().__init__(manager, kind, ir.VectorType(manager.lookup(kind.dtype).get_value_type(), LANES))
+
+
+def _repeat(builder: Any, scalar: Any) -> Any:
+    blank = ir.VectorType(scalar.type, LANES)(ir.Undefined)
+    return builder.shuffle_vector(builder.insert_element(blank, scalar, _INT(0)), blank, _INTS([0] * LANES))
+
+
+def _all(like: Any, value: float) -> Any:
+    return like.type([value] * LANES)
+
+
+def _call(builder: Any, name: str, vector: Any, result: Any, *args: Any, suffix: str = "") -> Any:
+    kind = ir.FunctionType(result, [arg.type for arg in args])
+    name = f"llvm.{name}.v{LANES}{vector.element.intrinsic_name}{suffix}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+
+
+def _define(function: Any, arity: int, build: Callable[..., Any]) -> None:
+    """Make `function` work lane by lane in compiled code. Numbers among its arguments are repeated."""
+
+    def vector_among(*kinds: Any) -> Vector | None:
+        return next((kind for kind in kinds if isinstance(kind, Vector)), None)
+
+    typers = [lambda a: vector_among(a), lambda a, b: vector_among(a, b), lambda a, b, c, d: vector_among(a, b, c, d)]
+    type_callable(function)(lambda _: typers[arity // 2])
+
+    def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
+        dtype = signature.return_type.dtype
+        vectors = (
+            arg if isinstance(kind, Vector) else _repeat(builder, context.cast(builder, arg, kind, dtype))
+            for arg, kind in zip(args, signature.args, strict=True)
+        )
+        return build(builder, *vectors)
+
+    lower_builtin(function, Vector, *[types.Any] * (arity - 1))(lower)
+    if arity == 2:
+        lower_builtin(function, types.Number, Vector)(lower)
+
+
+def _arithmetic(name: str) -> Callable[..., Any]:
+    return lambda builder, a, b: getattr(builder, name)(a, b, flags=["contract"])
+
+
+def _if_above(builder: Any, x: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+    return builder.select(builder.fcmp_unordered(">", x, limit), then, otherwise)
+
+
+def _exp(builder: Any, x: Any) -> Any:
+    if x.type.element == ir.DoubleType():
+        return _call(builder, "exp", x.type, x.type, x)
+    add, times = _arithmetic("fadd"), _arithmetic("fmul")
+    held = _if_above(builder, _all(x, 80), x, x, _all(x, 80))
+    shifted = add(builder, times(builder, held, _all(x, 1 / math.log(2))), _all(x, 1.5 * 2**23 + 127))
+    twos = builder.fsub(shifted, _all(x, 1.5 * 2**23 + 127))  # rounded, and its exponent is in `shifted`'s low bits
+    rest, series = add(builder, times(builder, twos, _all(x, -math.log(2))), held), _all(x, 1 / 720)
+    for power in range(5, -1, -1):
+        series = add(builder, times(builder, series, rest), _all(x, 1 / math.factorial(power)))
+    scale = builder.bitcast(builder.shl(builder.bitcast(shifted, _INTS), _INTS([23] * LANES)), x.type)
+    return _if_above(builder, x, _all(x, -60), times(builder, series, scale), _all(x, 0))  # subnormals are slow
+
+
+def if_above(x: Any, limit: Any, then: Any, otherwise: Any) -> Any:
+    """`then` where x exceeds `limit` or is NaN."""
+    raise TypeError("only for compiled code")
+
+
+for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), ("truediv", "fdiv")):
+    _define(getattr(operator, _name), 2, _arithmetic(_instruction))
+    _define(getattr(operator, f"i{_name}"), 2, _arithmetic(_instruction))
+_define(if_above, 4, _if_above)
+_define(math.exp, 1, _exp)
+_define(math.sqrt, 1, lambda builder, x: _call(builder, "sqrt", x.type, x.type, x))
+
+
+def _tile_row(context: Any, builder: Any, kind: Any, tile: Any, feature: Any) -> Any:
+    rows = context.get_value_type(Vector(kind.dtype)).as_pointer()
+    return builder.gep(builder.bitcast(context.make_array(kind)(context, builder, tile).data, rows), [feature])
+
+
+@intrinsic
+def get(_: Any, tile: Any, feature: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        return builder.load(_tile_row(context, builder, tile, *args), align=4)
+
+    return Vector(tile.dtype)(tile, types.intp), build
+
+
+@intrinsic
+def put(_: Any, tile: Any, feature: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        builder.store(args[2], _tile_row(context, builder, tile, *args[:2]), align=4)
+
+    return types.none(tile, types.intp, value), build
+
+
+@intrinsic
+def add_to(_: Any, tile: Any, feature: Any, value: Any) -> Any:
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        row = _tile_row(context, builder, tile, *args[:2])
+        builder.store(builder.fadd(builder.load(row, align=4), args[2], flags=["contract"]), row, align=4)
+
+    return types.none(tile, types.intp, value), build
+
+
+@intrinsic
+def full(_: Any, like: Any, value: Any) -> Any:
+    return Vector(like.dtype)(like, like.dtype), lambda context, builder, _, args: _repeat(builder, args[1])
+
+
+def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
+    """Swap ever larger blocks across the diagonal."""
+    for bit in (1 << power for power in range(LANES.bit_length() - 1)):
+        low = _INTS([lane - bit + LANES if lane & bit else lane for lane in range(LANES)])
+        high = _INTS([lane + LANES if lane & bit else lane + bit for lane in range(LANES)])
+        vectors = [
+            builder.shuffle_vector(vectors[row & ~bit], vectors[row | bit], high if row & bit else low)
+            for row in range(LANES)
+        ]
+    return vectors
+
+
+def _mover(reads: bool) -> Any:
+    """Copy LANES features from `first` between a tile and the rows of a matrix. Row -1 is zeros, and is not written."""
+
+    def move(_: Any, tile: Any, matrix: Any, rows: Any, first: Any) -> Any:
+        def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+            own, other, index = (context.make_array(signature.args[i])(context, builder, args[i]) for i in range(3))
+            vector = context.get_value_type(Vector(tile.dtype))
+            left, zeros = builder.sub(builder.extract_value(own.shape, 0), args[3]), vector(None)
+            inside = builder.icmp_signed("<", _INTS(list(range(LANES))), _repeat(builder, builder.trunc(left, _INT)))
+            places = []
+            for lane in range(LANES):
+                row = builder.sext(builder.load(builder.gep(index.data, [_INT(lane)])), _LONG)
+                present = builder.icmp_signed(">=", row, _LONG(0))
+                offset = builder.mul(builder.select(present, row, _LONG(0)), builder.extract_value(other.strides, 0))
+                start = cgutils.pointer_add(builder, builder.gep(other.data, [args[3]]), offset, vector.as_pointer())
+                places.append((start, _INT(4), builder.select(present, inside, inside.type(None))))
+
+            def feature(number: Any) -> Any:
+                return _tile_row(context, builder, tile, args[0], builder.add(args[3], number))
+
+            def has(number: int) -> Any:
+                return builder.icmp_signed(">", left, _LONG(number))
+
+            if reads:
+                loaded = [_call(builder, "masked.load", vector, vector, *at, zeros, suffix=".p0") for at in places]
+                for number, value in enumerate(_transposed(builder, loaded)):
+                    with builder.if_then(has(number)):
+                        builder.store(value, feature(_LONG(number)), align=4)
+            else:
+                loaded = [
+                    builder.load(feature(builder.select(has(n), _LONG(n), _LONG(0))), align=4) for n in range(LANES)
+                ]
+                for value, at in zip(_transposed(builder, loaded), places, strict=True):
+                    _call(builder, "masked.store", vector, ir.VoidType(), value, *at, suffix=".p0")
+
+        return types.none(tile, matrix, rows, types.intp), build
+
+    return intrinsic(move)
+
+
+read_block, write_block = _mover(reads=True), _mover(reads=False)
+
+
+@intrinsic
+def transpose_block(_: Any, square: Any, tile: Any, first: Any) -> Any:
+    """Fill `square` with LANES features from `first`, one node in each row. The tile's last feature pads them."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        count = builder.extract_value(context.make_array(tile)(context, builder, args[1]).shape, 0)
+        last, loaded = builder.sub(count, _LONG(1)), []
+        for number in range(LANES):
+            feature = builder.add(args[2], _LONG(number))
+            feature = builder.select(builder.icmp_signed("<", feature, last), feature, last)
+            loaded.append(builder.load(_tile_row(context, builder, tile, args[1], feature), align=4))
+        for number, value in enumerate(_transposed(builder, loaded)):
+            builder.store(value, _tile_row(context, builder, square, args[0], _LONG(number)), align=4)
+
+    return types.none(square, tile, types.intp), build

@@ -1,0 +1,127 @@
+"""Loading, storing and multiplying tiles, and running a kernel on torch's number of threads."""
+
+import functools
+import os
+from concurrent.futures import ThreadPoolExecutor
+from typing import Any
+
+import numba
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.kernels.cpu.lanes import LANES, full, get, put, read_block, transpose_block, write_block
+
+# Without reference counts a slice costs nothing, but compiled code cannot allocate: torch hands it its scratch.
+helper: Any = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
+kernel: Any = numba.njit(_nrt=False, error_model="numpy", nogil=True, cache=True, no_cfunc_wrapper=True)
+Array = np.ndarray
+LEAST_JOBS = 16
+
+
+@helper
+def read(tile: Array, matrix: Array, rows: Array) -> None:
+    for first in range(0, len(tile), LANES):
+        read_block(tile, matrix, rows, first)
+
+
+@helper
+def write(tile: Array, matrix: Array, rows: Array) -> None:
+    for first in range(0, len(tile), LANES):
+        write_block(tile, matrix, rows, first)
+
+
+@helper
+def clear(tile: Array) -> None:
+    for feature in range(len(tile)):
+        put(tile, feature, full(tile, 0))
+
+
+@helper
+def multiply(out: Array, matrix: Array, tile: Array, plus: Array) -> None:
+    """out = matrix @ tile + plus, eight rows at a time in registers."""
+    whole = len(matrix) - len(matrix) % 8
+    for row in range(0, whole, 8):
+        a = b = c = d = e = f = g = h = full(out, 0)
+        block = matrix[row:]
+        for k in range(matrix.shape[1]):
+            x = get(tile, k)
+            a, b, c, d = a + x * block[0, k], b + x * block[1, k], c + x * block[2, k], d + x * block[3, k]
+            e, f, g, h = e + x * block[4, k], f + x * block[5, k], g + x * block[6, k], h + x * block[7, k]
+        for offset, total in enumerate((a, b, c, d, e, f, g, h)):
+            put(out, row + offset, total + get(plus, row + offset))
+    for row in range(whole, len(matrix)):
+        a = get(plus, row)
+        for k in range(matrix.shape[1]):
+            a += get(tile, k) * matrix[row, k]
+        put(out, row, a)
+
+
+@helper
+def add_outer(blocks: Array, left: Array, right: Array, square: Array) -> None:
+    """Add left @ right.T, a weight's gradient, to `blocks` made by `outer_blocks`."""
+    for block in range(len(blocks)):
+        transpose_block(square, right, block * LANES)
+        multiply(blocks[block], left, square, blocks[block])
+
+
+def outer_blocks(matrix: Tensor, jobs: int) -> Tensor:
+    return matrix.new_zeros(jobs, -(-matrix.shape[1] // LANES), len(matrix), LANES)
+
+
+def summed_outer(blocks: Tensor, matrix: Tensor) -> Tensor:
+    return blocks.sum(0).transpose(0, 1).flatten(1)[:, : matrix.shape[1]]
+
+
+def tiled(values: Tensor) -> Tensor:
+    """The same values in every lane."""
+    return values[..., None].expand(*values.shape, LANES).contiguous()
+
+
+def in_tiles(nodes: Tensor) -> Tensor:
+    """Node numbers as (tiles, LANES), padded with -1."""
+    return torch.nn.functional.pad(nodes.int(), (0, -len(nodes) % LANES), value=-1).view(-1, LANES)
+
+
+def _arrays(value: Any) -> Any:
+    if isinstance(value, tuple):
+        return getattr(type(value), "_make", tuple)(map(_arrays, value))
+    return value.detach().numpy() if isinstance(value, Tensor) else value
+
+
+@functools.cache
+def _pool(threads: int, process: int) -> ThreadPoolExecutor:
+    """One for each process, since threads do not survive a fork."""
+    return ThreadPoolExecutor(threads)
+
+
+def run(function: Any, series: tuple[Tensor, ...], jobs: list[tuple[Any, ...]]) -> None:
+    """Call `function(series, *job)` for every job. Series are (nodes, steps, batch, features) with adjacent features.
+
+    A job sums gradients of its own, so results do not depend on the number of threads.
+    """
+    arrays, jobs = _arrays(series), [_arrays(job) for job in jobs]
+    strided = numba.types.UniTuple(numba.types.Array(numba.from_dtype(arrays[0].dtype), 4, "A"), len(arrays))
+    compiled = function.compile((strided, *map(numba.typeof, jobs[0])))
+    threads = min(torch.get_num_threads(), len(jobs))
+
+    def work(thread: int) -> None:
+        # Neighbouring jobs share cache lines, so they go to the same thread.
+        for job in jobs[thread * len(jobs) // threads : (thread + 1) * len(jobs) // threads]:
+            compiled(arrays, *job)
+
+    others = [_pool(torch.get_num_threads(), os.getpid()).submit(work, thread) for thread in range(1, threads)]
+    work(0)
+    for other in others:
+        other.result()
+
+
+def adjacent(series: Tensor) -> Tensor:
+    return series if series.stride(-1) == 1 and 0 not in series.stride() else series.contiguous()
+
+
+def node_jobs(nodes: int, batch: int) -> list[tuple[Tensor, int]]:
+    """Tiles of nodes and a sample, cut alike for any number of threads."""
+    tiles = in_tiles(torch.arange(nodes))
+    parts = tiles.tensor_split(min(-(-LEAST_JOBS // batch), len(tiles)))
+    return [(part, sample) for part in parts for sample in range(batch)]

@@ -1,0 +1,42 @@
+import pytest
+import torch
+from hypothesis import given
+from hypothesis import strategies as st
+
+from models import kernels
+from tests.models.kernels.cases import assert_matches_twin, attention_case, results, scan_case
+
+PRECISIONS = pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float64, 1e-11)])
+SIZES = st.tuples(*(st.integers(1, most) for most in (999, 70, 9, 3, 3, 19)))  # seed, nodes, steps, batch, heads, size
+
+
+@PRECISIONS
+@given(sizes=SIZES, gauges=st.integers(0, 20), last_only=st.booleans())
+def test_scan_matches_its_twin(dtype, tolerance, sizes, gauges, last_only):
+    assert_matches_twin("auto", dtype, scan_case(*sizes, min(gauges, sizes[1]), last_only), tolerance)
+
+
+@PRECISIONS
+@given(sizes=SIZES, window=st.integers(1, 11))
+def test_attention_matches_its_twin(dtype, tolerance, sizes, window):
+    assert_matches_twin("auto", dtype, attention_case(*sizes, window), tolerance)
+
+
+def test_plain_attention_is_masked_dense_attention():
+    function, (packed, age_bias, key_bias) = attention_case(1, 3, 11, 2, heads=2, size=3, window=4)
+    query, key, value = packed.unflatten(-1, (3, 2, 3)).permute(3, 0, 2, 4, 1, 5)
+    age = torch.arange(11)[:, None] - torch.arange(11)
+    bias = age_bias[:, age % 4].where((age >= 0) & (age < 4), -torch.inf) + key_bias.permute(0, 2, 3, 1)[..., None, :]
+    dense = torch.nn.functional.scaled_dot_product_attention(query, key, value, bias).permute(0, 3, 1, 2, 4)
+    plain = results("plain", torch.float64, function, [packed, age_bias, key_bias])[0]
+    torch.testing.assert_close(plain, dense.flatten(-2))
+
+
+def test_wrong_shapes_are_refused_before_a_kernel_reads_them():
+    function, (encoded, *weights) = scan_case(0, 5, 3, 1, 1, 4)
+    with pytest.raises(ValueError, match="5 nodes"):
+        function(encoded[:4], *weights)
+    with pytest.raises(ValueError, match="float32"):
+        function(encoded.float(), *weights)
+    with pytest.raises(ValueError, match="alike"):
+        kernels.banded_attention(encoded, encoded[:, :2], encoded, torch.zeros(1, 2))
