@@ -19,7 +19,7 @@ from pipeline.conf.series import Forcing
 from pipeline.errors import InputError, reading
 from pipeline.sources.axes import Axes
 from pipeline.sources.crs import WGS84, settle_crs
-from pipeline.sources.names import choose_variable
+from pipeline.sources.names import choose_variable, time_in
 from pipeline.sources.stamps import Stamps, of_intervals
 
 _AXIS_NAMES = {
@@ -139,4 +139,5 @@ def _stamps(path: Path, file: xr.Dataset, time: xr.DataArray, source: Forcing) -
                     "give one interval throughout"
                 )
             return of_intervals(Stamps(bounds.max(1), offset_s), int(widths[0]), source)
-    return Stamps(seconds(time.values), offset_s)
+    named = time_in(path.name) if time.size == 1 else None
+    return Stamps(seconds(time.values), offset_s, 3600 * named.hours if named and named.hours else None)

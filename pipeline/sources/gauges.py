@@ -92,6 +92,8 @@ def read_gauges(settings: Gauges, terrain_crs: CRS, key: str = "basin.gauges") -
             continue
         if not math.isfinite(x[row] + y[row]):
             raise InputError(f"{where}: gauge {gauge_id} has no position")
+        if position != ("x", "y") and abs(y[row]) > 90:
+            raise InputError(f"{where}: gauge {gauge_id} has a latitude of {y[row]:g}")
         if area[row] <= 0:
             raise InputError(f"{where}: gauge {gauge_id} has an area of {area[row]:g}; leave it empty if unknown")
         link = _next_kept(gauge_id, below, settings.exclude, where) if any(below.values()) else None

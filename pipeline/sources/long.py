@@ -1,6 +1,7 @@
 """Tables with one column of values: long ones that name the station in each row, and files of one station."""
 
 import re
+import unicodedata
 from dataclasses import dataclass
 from pathlib import Path
 
@@ -11,6 +12,7 @@ from pipeline.conf.series import Source
 from pipeline.errors import InputError
 from pipeline.sources import usgs
 from pipeline.sources.headings import IDS, find, id_key, name_and_units, stamp_text, time_columns, value_columns
+from pipeline.sources.names import plain
 from pipeline.sources.stamps import StampReader, Stamps
 from pipeline.sources.text import NumberReader, Rows, RowTable
 
@@ -32,6 +34,7 @@ class StationPart:
 class LongReader:
     def __init__(self, ids: list[str], name: str, source: Source, key: str, only_file: bool) -> None:
         self._index = {id_key(station): index for index, station in enumerate(ids)}
+        self._loosely = {_loose(id_key(station)): station for station in ids}
         self._name, self._source, self._key, self._only_file = name, source, key, only_file
         self.others: set[str] = set()  # stations that the files hold, and nobody asked for
 
@@ -51,7 +54,8 @@ class LongReader:
             columns = table.columns
             stations = np.array([id_key(text) for text in _cells(columns, rows, IDS, station or "")])
             held, daily = usgs.coded_rows(columns, rows, self._name)
-            self.others.update(set(stations.tolist()) - self._index.keys())
+            for other in set(stations.tolist()) - self._index.keys() - self.others:
+                self._pass_over(other, f"{table.path}, line {rows.lines[np.argmax(stations == other)]}")
             kept = held & np.isin(stations, list(self._index))
             if not kept.any() or (found := self._value_column(table)) is None:
                 continue
@@ -77,6 +81,16 @@ class LongReader:
             units = units or (any_units if np.isnan(values[mine]).all() else "")
             parts.append(StationPart(table.path, own_stamps, units or None, [self._index[station]], values[mine]))
         return parts
+
+    def _pass_over(self, station: str, where: str) -> None:
+        """Rows with a blank or misspelt id would leave a gap that nobody sees the cause of."""
+        if not station:
+            raise InputError(f"{where}: the id is empty; every row needs one")
+        if meant := self._loosely.get(_loose(station)):
+            raise InputError(
+                f"{where}: the id {station} is nearly {meant}; correct it, or state the files' name in {self._key}.ids"
+            )
+        self.others.add(station)
 
     def _station_in_name(self, path: Path) -> str:
         name = path.name.lower()
@@ -105,6 +119,11 @@ class LongReader:
         by_code = found[0] in coded or "parameter_code" in columns
         units = usgs.PARAMETERS[self._name].units if by_code else name_and_units(columns[found[0]])[1]
         return found[0], units or "", coded.get(found[0], False)
+
+
+def _loose(station: str) -> str:
+    """Without punctuation, or the zero that spreadsheets drop from a USGS number."""
+    return re.sub(r"^0(?=\d{7})", "", plain(unicodedata.normalize("NFKC", station)))
 
 
 def _cells(columns: list[str], rows: Rows, names: tuple[str, ...], default: str) -> list[str]:

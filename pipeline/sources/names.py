@@ -14,7 +14,7 @@ _STAMP = re.compile(
     r"(?!\d|km)(?P<utc>Z|[-_ ]?UTC)?",
     re.IGNORECASE,
 )
-_HOURS = re.compile(r"(?<![a-z\d])(\d\d?)hr?(?![a-z])", re.IGNORECASE)
+_HOURS = re.compile(r"(?<![a-z\d])(\d\d?)-?h(?:rs?|ours?|ourly)?(?![a-z])", re.IGNORECASE)
 _SYNONYMS = {
     "discharge": r"(mean_)?(discharge|flow|streamflow|q|qobs)",
     "rain": r"rain|rainf|rainfall|pr|prcp|precip|precipitation(_amount)?|apcp\d*(_surface)?",

@@ -29,6 +29,7 @@ def matching_files(pattern: Path) -> list[Path]:
         root = next(parent for parent in pattern.parents if parent.is_dir())
         names = glob.glob(str(pattern.relative_to(root)), root_dir=root, recursive=True)
         found = [root / name for name in sorted(names)]
+        found = [path for path in found if not _NOT_DATA.search(path.name)] or found
     files = [path for path in found if path.is_file() or is_zarr(path)]
     files = files or list(dict.fromkeys(file for folder in found for file in _data_in(folder)))
     if not files:

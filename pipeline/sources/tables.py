@@ -33,7 +33,7 @@ def open_table(source: Source, ids: list[str], name: str, step_s: int, key: str,
         if not time_columns(names):
             return 0 if any(map(_DATE.match, names)) else matches
         long = (find(names, IDS) is not None) + bool(value_columns(names, name, source.variable))
-        return (matches or long) and 2 * matches + long + 2 * len(wanted)
+        return (matches or long) and len(wanted) + (matches + 2 if matches else long)
 
     long, parts = LongReader(ids, name, source, key, len(files) == 1), list[TablePart]()
     expected = f"a time column, and a column named {' or '.join(ids[:3])}, or one of ids or of {name}"

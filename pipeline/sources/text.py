@@ -51,15 +51,18 @@ class TextTable(RowTable):
     """A table whose header is the line that `header_score` rates highest."""
 
     def __init__(self, path: Path, header_score: Callable[[list[str]], int], wanted: str) -> None:
-        self.path, best = path, 0
-        uncommented = (pair for pair in enumerate(text_lines(path), 1) if not pair[1].startswith("#"))
+        self.path, best = path, (False, 0)
+        uncommented = (pair for pair in enumerate(text_lines(path), 1) if pair[1].strip() and pair[1][0] != "#")
         lines = list(itertools.islice(uncommented, HEADER_WITHIN_LINES))
         with reading(path, "a table", csv.Error):
-            for separator, (number, line) in itertools.product(",;\t| ", lines):
+            for separator, (at, (number, line)) in itertools.product(",;\t| ", enumerate(lines)):
                 names = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-                if len(names) > 1 and (score := header_score(names)) > best:
-                    best, self.separator, self._header_line, self.columns = score, separator, number, names
-        if not best:
+                if len(names) > 1 and (score := header_score(names)):
+                    # The words of a title may be those of a header, but no row like them follows.
+                    fits = separator != " " or all(len(row.split()) == len(line.split()) for _, row in lines[at:][:3])
+                    if (fits, score) > best:
+                        best, self.separator, self._header_line, self.columns = (fits, score), separator, number, names
+        if not best[1]:
             raise InputError(f"{path}: found no header row with {wanted}")
         self.preamble = "".join(itertools.islice(text_lines(path), self._header_line - 1))
         self._header = self.columns
@@ -75,7 +78,7 @@ class TextTable(RowTable):
 
     def _rows(self) -> Iterator[tuple[list[str], int, list[str]]]:
         header, width, last_line = self._header, len(self._header), ""
-        is_rdb = header[0] == "agency_cd"
+        is_rdb = "agency_cd" in header
 
         def remembered() -> Iterator[str]:
             nonlocal last_line
@@ -91,7 +94,7 @@ class TextTable(RowTable):
                 if row[0].lower() == header[0] and (is_rdb or _names(row) == header):
                     header, width = _names(row), len(row)
                     continue
-                if is_rdb and re.fullmatch(r"\d+[sS]", row[0]):  # the columns' widths and types
+                if is_rdb and re.fullmatch(r"\d+[sdn]", row[0].lower()):  # the columns' widths and types
                     continue
                 if len(row) < width and not last_line.endswith(("\n", "\r")):
                     raise InputError(f"{self.path}, line {line}: ends in the middle of a row; the file is truncated")

@@ -77,7 +77,8 @@ def conversion(path: Path, name: str, in_file: str | None, source: Source, inter
         given = source.units or in_file
         cause = f"{given!r} are not units of {name}" if given else "its units are not stated"
         raise InputError(f"{path}: {cause}; state {key}.units as {examples}")
-    if own and stated and not np.allclose(own, stated, rtol=1e-6, atol=0):
+    of_another = in_file and not own and any(_factors(in_file, other, interval_s) for other in QUANTITIES.values())
+    if of_another or (own and stated and not np.allclose(own, stated, rtol=1e-6, atol=0)):
         raise InputError(f"{path}: says its units are {in_file}, but {key}.units says {source.units}")
     if name == "rain":
         # The envelope of the world's record falls, by duration.

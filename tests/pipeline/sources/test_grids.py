@@ -99,6 +99,19 @@ def test_a_six_hour_file_among_hourly_ones_is_passed_over_and_alone_is_refused(f
     assert read(tmp_path, iowa).index.tolist() == [pd.Timestamp("2022-08-10 04:00")]
 
 
+def test_stage4_cropped_to_netcdf_lies_where_the_grib_does(formats, tmp_path):
+    field, whole = read_grib(formats / GRIB2), grids.Grid("rain", Forcing(file=formats / GRIB2), "").axes
+    row, col = np.unravel_index(np.nanargmax(field.values), field.values.shape)
+    rows, cols = slice(row - 5, row + 5), slice(col - 5, col + 5)
+    mapping = {name: value for name, value in field.crs.to_cf().items() if name != "crs_wkt"}
+    rain = (("time", "y", "x"), field.values[None, rows, cols], {"units": "mm", "grid_mapping": "crs"})
+    coordinates = {"time": pd.to_datetime([field.end_s], unit="s"), "y": whole.y[rows], "x": whole.x[cols]}
+    xr.Dataset({"rain": rain, "crs": ((), 0, mapping)}, coordinates).to_netcdf(tmp_path / "rain-2022-08.nc")
+    axes = grids.Grid("rain", Forcing(file=tmp_path), "").axes
+    place = reproject(whole.x[[col]], whole.y[[row]], whole.crs, WGS84)
+    assert read(tmp_path, axes.cells_at(*reproject(*place, WGS84, axes.crs))).iloc[0, 0] == 55.375
+
+
 def hourly_stage4(formats, folder, count):
     """The GRIB 1 sample again and again, with the day and hour in its header changed."""
     message = bytearray((formats / "stage4/ST4.2013052210.01h").read_bytes())
@@ -226,6 +239,15 @@ def test_a_geotiff_named_as_six_hours_is_passed_over(tmp_path, names):
     table = read(geotiffs(tmp_path, names), units="mm", timezone="UTC")
     assert table.index[0] == pd.Timestamp("2020-07-01 05:00")
     np.testing.assert_array_equal(table[0], [1, np.nan, 3])
+
+
+def test_a_netcdf_named_as_six_hours_is_passed_over_and_sidecars_are_not_data(tmp_path):
+    for hour, hours in ((5, 1), (6, 6), (7, 1)):
+        cube(pd.to_datetime([f"2020-07-01 {hour}:00"]), hour).to_netcdf(
+            tmp_path / f"r.20200701{hour:02}.{hours:02}h.nc"
+        )
+    (tmp_path / "r.2020070105.01h.nc.md5").touch()
+    np.testing.assert_array_equal(read(tmp_path / "r.*")[0], [5, np.nan, 7])
 
 
 def test_a_geotiff_without_a_time_or_on_another_grid_is_refused(tmp_path):

@@ -214,6 +214,7 @@ def test_links_pass_over_an_excluded_gauge(tmp_path):
         ("30,\n", "30,01\n", "circle"),
         ("30,\n", "30,\n03,1,1,1,\n", "listed twice"),
         ("8.5", "", "no position"),
+        ("45.25", "145.25", "latitude of 145.25"),
         ("lat", "north", "no header row"),
         ("area_km2", "area_mi2", "has a column area_mi2 but no area_km2"),
     ],
