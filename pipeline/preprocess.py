@@ -8,15 +8,18 @@ from pipeline import cli
 from pipeline.conf.load import load
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
+from pipeline.fetching.missing import require_raw_files
+from pipeline.sources.simulated import is_simulated
 
 
 def main(settings: Settings, arguments: list[str]) -> None:
-    if settings.basin.simulation and not settings.basin.terrain.file.exists():
-        raise InputError(f"{settings.basin.terrain.file}: no such file; run pipeline.simulate for this basin first")
     if settings.launches:
-        from pipeline.launch import launch
+        from pipeline.launch import launch, sweep_runs
 
+        for run in sweep_runs(settings, arguments):
+            require_raw_files(load(Settings, run).basin, run)
         return launch(["preprocess"], settings, arguments)
+    require_raw_files(settings.basin, arguments)
     from pipeline.store.prepare import prepare
 
     try:
@@ -30,7 +33,7 @@ def main(settings: Settings, arguments: list[str]) -> None:
         if team.rank:  # rank 0 has the same error, and reports it
             sys.exit(1)
         raise
-    cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if settings.basin.simulation else ""))
+    cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if is_simulated(settings.basin) else ""))
 
 
 if __name__ == "__main__":

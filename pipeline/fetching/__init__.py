@@ -1,0 +1,1 @@
+"""Downloading the raw files of a US basin."""

@@ -1,0 +1,102 @@
+"""Fetching in order: every check first, then the files, the longest download last."""
+
+import contextlib
+import functools
+import json
+from collections.abc import Callable
+from datetime import date
+from pathlib import Path
+
+import shapely
+
+from hpc.lock import FolderLock
+from pipeline.conf.basin import Basin
+from pipeline.conf.fetch import Item
+from pipeline.errors import InputError
+from pipeline.fetching import dams, discharge, elevation, region, sites, temperature
+from pipeline.fetching.folder import Folder
+from pipeline.fetching.job import Job
+from pipeline.fetching.plan import Plan, make_plan
+from pipeline.fetching.rain import MISSING_HOURS, Rain
+from pipeline.fetching.web import ServiceError, Web
+from pipeline.files import remove_partials, write_csv
+from pipeline.sources import simulated
+from pipeline.sources.paths import digest
+
+
+def download(basin: Basin, say: Callable[[str], None]) -> Path:
+    """Bring the basin's raw files up to date. Returns their folder."""
+    plan = make_plan(basin, date.today())
+    if simulated.is_simulated(basin) or (plan.folder / simulated.LEDGER).exists():
+        raise InputError(
+            f"{plan.folder}: holds simulated files, which must not mix with real ones; "
+            f"choose another data=, or delete {simulated.LEDGER} and the files that it lists"
+        )
+    with FolderLock(plan.folder), contextlib.closing(Web(plan.settings.retries)) as web:
+        folder = Folder(plan.folder)
+        _require_own(plan, folder)
+        folder.cache.mkdir(exist_ok=True)
+        for path in (folder.root, folder.cache):
+            remove_partials(path)
+        _fetch_files(*_checked_job(basin, plan, folder, web, say))
+    return plan.folder
+
+
+def _require_own(plan: Plan, folder: Folder) -> None:
+    advice = {pattern: f", or add {item} to basin.fetch.skip to keep it" for item, pattern in plan.files.items()}
+    for pattern in (*plan.files.values(), Path(region.EXTENT), Path(MISSING_HOURS)):
+        for path in folder.matching(pattern):
+            if not folder.owns(path):
+                raise InputError(
+                    f"{path}: was not fetched, or has changed since; move it away{advice.get(pattern, '')}"
+                )
+
+
+def _checked_job(
+    basin: Basin, plan: Plan, folder: Folder, web: Web, say: Callable[[str], None]
+) -> tuple[Job, Rain | None]:
+    """Settle the gauges and the box, and write them only once they have passed the checks."""
+    settings = plan.settings
+    writes_table = "gauges" in plan.files
+    gauges = sites.looked_up_sites(settings, folder, web) if writes_table else sites.tabled_sites(basin.gauges)
+    catchments = {} if settings.bounds else region.catchments(gauges, settings, folder, web)
+    outlines = [shapely.box(*settings.bounds)] if settings.bounds else list(catchments.values())
+    kept = [site for site in gauges.id if site not in basin.gauges.exclude]
+    if not kept:
+        raise InputError("basin.gauges.exclude leaves no gauge")
+    job = Job(basin, plan, kept, region.find_region(gauges, outlines, folder), folder, web, say)
+    say(f"{basin.name}: {len(kept)} gauges in {list(job.region.box)}, from {plan.first} to {plan.last}")
+    if "dem" in plan.files:
+        elevation.require_size(job)
+    if rain := Rain(job) if "rain" in plan.files else None:
+        rain.require_coverage()
+
+    if writes_table:
+        with folder.writing(plan.files["gauges"], digest()) as partial:
+            links = sites.downstream_ids(gauges, catchments) if catchments else ""
+            write_csv(partial, gauges.assign(downstream_id=links))
+    with folder.writing(folder.root / region.EXTENT, digest()) as partial:
+        partial.write_text(json.dumps(job.region.box))
+    return job, rain
+
+
+def _fetch_files(job: Job, rain: Rain | None) -> None:
+    """One service that is down, or out of quota, does not hold up the others."""
+    steps: dict[Item, Callable[[], str]] = {
+        "discharge": functools.partial(discharge.fetch_discharge, job),
+        "dem": functools.partial(elevation.fetch_dem, job),
+        "dams": functools.partial(dams.fetch_dams, job),
+        "tmin": functools.partial(temperature.fetch_temperature, job, "tmin"),
+        "tmax": functools.partial(temperature.fetch_temperature, job, "tmax"),
+    }
+    if rain:
+        steps["rain"] = rain.fetch
+    failures = []
+    for item in (item for item in steps if item in job.plan.files):
+        try:
+            job.say(f"{item}: {steps[item]()}")
+        except ServiceError as error:
+            failures.append(f"{item}: {error}")
+            job.say(f"{item}: failed, {error}")
+    if failures:
+        raise ServiceError("\n".join(["the download is unfinished; the same command resumes it", *failures]))

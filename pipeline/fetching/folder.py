@@ -1,0 +1,63 @@
+"""The folder of raw files, and its ledger of which were fetched, and for what request."""
+
+import glob
+from collections.abc import Callable, Iterator
+from contextlib import contextmanager
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.files import atomic
+from pipeline.sources.simulated import checksum
+
+LEDGER = "FETCHED.txt"
+
+
+class Folder:
+    def __init__(self, root: Path) -> None:
+        self.root, self.cache = root, root / ".cache"
+        lines = (root / LEDGER).read_text(errors="replace").splitlines() if (root / LEDGER).is_file() else []
+        rows = (line.split("  ", 2) for line in lines)
+        self._entries = {(row[0], row[1], row[2]) for row in rows if len(row) == 3}  # checksum, request, name
+
+    def matching(self, pattern: Path) -> list[Path]:
+        return sorted(self.root / name for name in glob.glob(pattern.name, root_dir=self.root))
+
+    def lists(self, path: Path) -> bool:
+        return any(name == path.name for _, _, name in self._entries)
+
+    def owns(self, path: Path) -> bool:
+        return bool(self._requests(path))
+
+    def has(self, path: Path, request: str) -> bool:
+        return request in self._requests(path)
+
+    @contextmanager
+    def writing(self, path: Path, request: str) -> Iterator[Path]:
+        """The entry comes before the file, so that a kill between them leaves no file without one."""
+        with atomic(path) as partial:
+            yield partial
+            entry = (checksum(partial), request, path.name)
+            if entry not in self._entries:
+                with (self.root / LEDGER).open("a") as ledger:
+                    ledger.write("  ".join(entry) + "\n")
+                self._entries.add(entry)
+
+    def piece(self, name: str, download: Callable[[], np.ndarray]) -> np.ndarray:
+        """Part of a file, kept so that it is downloaded once."""
+        path = self.cache / f"{name}.npy"
+        try:
+            return np.load(path)
+        except (FileNotFoundError, EOFError, ValueError):
+            values = download()
+        with atomic(path) as partial, partial.open("wb") as file:
+            np.save(file, values)
+        return values
+
+    def drop_pieces(self, prefix: str) -> None:
+        for path in self.cache.glob(f"{prefix}*.npy"):
+            path.unlink()
+
+    def _requests(self, path: Path) -> set[str]:
+        own = (checksum(path), path.name) if path.is_file() else None
+        return {request for content, request, name in self._entries if (content, name) == own}

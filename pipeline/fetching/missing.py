@@ -1,0 +1,59 @@
+"""Naming all raw files that a basin lacks, and the command that makes them. Imports no GIS library."""
+
+import shlex
+from pathlib import Path
+
+import pandas as pd
+
+from pipeline.conf.basin import Basin
+from pipeline.errors import InputError
+from pipeline.fetching.folder import Folder
+from pipeline.fetching.plan import GRIDS, archive_files, labelled
+from pipeline.sources.paths import matching_files
+from pipeline.sources.simulated import is_simulated
+
+
+def require_raw_files(basin: Basin, arguments: list[str]) -> None:
+    sections = {"terrain": basin.terrain, "gauges": basin.gauges, "dams": basin.dams, "discharge": basin.discharge}
+    sections |= {f"forcing.{name}": source for name, source in basin.forcing.items()}
+    faults: dict[Path, str] = {}
+    optional = []
+    for key, section in sections.items():
+        for path in (value for _, value in section or () if isinstance(value, Path)):
+            try:
+                matching_files(path)
+            except InputError as error:
+                faults[path] = str(error)
+                if key not in ("terrain", "gauges", "discharge", "forcing.rain"):
+                    optional.append(f"basin.{key}=null")
+    fetched = archive_files(basin)
+    for item, pattern in fetched.items():
+        if item in GRIDS and (absent := _unfetched(basin, pattern, "M" if item == "rain" else "Y")):
+            more = f" and {len(absent) - 3} more" * (len(absent) > 3)
+            faults[pattern] = f"{pattern}: is incomplete, without {', '.join(absent[:3])}{more}"
+    if not faults:
+        return
+
+    lines = list(faults.values())
+    own = shlex.join(text for text in arguments if text.startswith(("basin=", "basin.", "data=")))
+    if basin.simulation:
+        lines.append(f"Simulate them first: python -m pipeline.simulate {own}")
+    elif is_simulated(basin):
+        lines.append("This basin's series are simulated: repeat the basin arguments that pipeline.simulate was given.")
+    elif faults.keys() & set(fetched.values()):
+        lines.append(f"Download them with: python -m pipeline.fetch {own}")
+    if optional and not basin.simulation:
+        lines.append(f"To go without those that are optional, add: {' '.join(dict.fromkeys(optional))}")
+    if len(lines) > 1:
+        lines.insert(0, f"basin {basin.name} lacks raw files")
+    raise InputError("\n".join(lines))
+
+
+def _unfetched(basin: Basin, pattern: Path, unit: str) -> list[str]:
+    """The periods' months or years that an interrupted download has yet to bring."""
+    folder = Folder(pattern.parent)
+    present = folder.matching(pattern)
+    if not present or not all(folder.lists(path) for path in present):
+        return []
+    labels = {str(label) for _, days in basin.periods for label in pd.period_range(*days, freq=unit)}
+    return sorted(label for label in labels if labelled(pattern, label) not in present)

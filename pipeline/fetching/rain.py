@@ -1,0 +1,160 @@
+"""Hourly Stage IV from the Iowa Environmental Mesonet's archive, cut to the basin and gathered by month."""
+
+import functools
+import tempfile
+import threading
+from concurrent.futures import ThreadPoolExecutor
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import shapely
+import xarray as xr
+
+from pipeline.conf.basin import PERIOD_NAMES
+from pipeline.conf.clock import season_steps, times
+from pipeline.errors import InputError
+from pipeline.fetching.job import Job, progress
+from pipeline.fetching.plan import labelled
+from pipeline.fetching.web import DamagedError, ServiceError
+from pipeline.files import write_csv
+from pipeline.sources.crs import WGS84, reproject
+from pipeline.sources.grib import STAGE4_CRS, STAGE4_SHAPE, STAGE4_TRANSFORM, read_grib
+from pipeline.sources.paths import digest
+from pipeline.sources.raster import Lattice
+
+GRID = Lattice(STAGE4_SHAPE, STAGE4_TRANSFORM, STAGE4_CRS)
+MISSING_HOURS = "missing_hours.csv"
+STATES = PRESENT, ABSENT, DAMAGED, MISFILED, UNCOVERED = ("present", "absent", "damaged", "misfiled", "uncovered")
+PROBES_PER_PERIOD = 7
+CELL_DEGREES = 0.05
+_DECODER = threading.Lock()  # GDAL does not promise that its GRIB library is thread-safe
+
+
+class Rain:
+    def __init__(self, job: Job) -> None:
+        self._job, self._pattern = job, job.plan.files["rain"]
+        border = shapely.get_coordinates(shapely.box(*job.region.box).segmentize(CELL_DEGREES))
+        rows, cols = GRID.locate(border[:, 0], border[:, 1], WGS84)
+        self._window = tuple(
+            slice(*np.clip([np.floor(cells.min()), np.ceil(cells.max())], 0, size).astype(int).tolist())
+            for cells, size in zip((rows, cols), STAGE4_SHAPE, strict=True)
+        )
+        row, col = (np.arange(cells.start, cells.stop) + 0.5 for cells in self._window)
+        self._x, self._y = GRID.transform.c + GRID.transform.a * col, GRID.transform.f + GRID.transform.e * row
+        self._months = job.plan.hours("M")
+        self._due = [month for month in self._months if not job.folder.has(*self._file(month))]
+        self._sizes: list[int] = []
+
+    def require_coverage(self) -> None:
+        """Some forecast centres send no hourly rain, or began late: look at a few hours of each period."""
+        job, advice = self._job, "supply another product, such as AORC, and add rain to basin.fetch.skip"
+        if not (len(self._x) and len(self._y)):
+            raise InputError(f"Stage IV does not cover the basin, which is outside the contiguous US; {advice}")
+        if not self._due:
+            return
+        lon, lat = reproject(*np.meshgrid(self._x, self._y), STAGE4_CRS, WGS84)
+        for period in PERIOD_NAMES:
+            stamps = pd.DatetimeIndex(times(season_steps(job.basin, period), job.basin.step_s))
+            stamps = stamps[(stamps >= str(job.plan.first)) & (stamps <= f"{job.plan.last} 23:00")]
+            if not len(stamps):
+                continue
+            probes = stamps[np.linspace(0, len(stamps) - 1, PROBES_PER_PERIOD).astype(int)].unique()
+            grids = [depths for state, depths in map(self._hour, probes) if state in (PRESENT, UNCOVERED)]
+            if not grids:
+                raise ServiceError(f"{self._url(probes[0])}: is lacking, as is every hour tried in the {period} period")
+            share = np.median([job.region.share_with_data(lon, lat, ~np.isnan(grid), CELL_DEGREES) for grid in grids])
+            if share < job.basin.forcing["rain"].min_coverage:
+                raise InputError(f"hourly Stage IV covers {share:.0%} of the basin in the {period} period; {advice}")
+        count = sum(len(self._months[month]) for month in self._due)
+        size = f", about {count * np.mean(self._sizes) / 1e9:.1f} GB" if self._sizes else ""
+        job.say(f"rain: {count:,} hours of Stage IV to download{size}")
+
+    def fetch(self) -> str:
+        pool = ThreadPoolExecutor(self._job.plan.settings.connections)
+        try:
+            for number, month in enumerate(self._due, 1):
+                lacking = self._write_month(month, pool)
+                self._job.say(f"rain: {month}, {number} of {len(self._due)}" + f", lacks {lacking} h" * bool(lacking))
+        finally:
+            pool.shutdown(wait=False, cancel_futures=True)
+        self._job.folder.drop_pieces("rain-")
+        lacking = self._list_missing_hours()
+        return ("" if self._due else "up to date; ") + f"the archive lacks {lacking} hours, listed in {MISSING_HOURS}"
+
+    def _file(self, month: str) -> tuple[Path, str]:
+        return labelled(self._pattern, month), digest(self._job.region.box, len(self._months[month]))
+
+    def _url(self, end: pd.Timestamp) -> str:
+        return f"{self._job.plan.settings.stage4_url.rstrip('/')}/{end:%Y/%m/%d}/stage4/ST4.{end:%Y%m%d%H}.01h.grib"
+
+    def _write_month(self, month: str, pool: ThreadPoolExecutor) -> int:
+        hours, (path, request) = self._months[month], self._file(month)
+        states, depths = zip(*progress(pool.map(self._hour, hours), len(hours), f"rain {month}", "h"), strict=True)
+        if PRESENT not in states:
+            raise ServiceError(f"{self._url(hours[0])}: is lacking, as is every hour of that month")
+        rain = {"units": "mm", "grid_mapping": "crs", "cell_methods": "time: sum"}
+        flags = {"flag_values": np.arange(len(STATES), dtype=np.int8), "flag_meanings": " ".join(STATES)}
+        variables = {
+            "rain": (("time", "y", "x"), np.stack(depths), rain),
+            "state": ("time", np.array([STATES.index(state) for state in states], np.int8), flags),
+            "time_bounds": (("time", "bound"), np.column_stack([hours - pd.Timedelta(hours=1), hours])),
+            "crs": ((), 0, STAGE4_CRS.to_cf()),
+        }
+        coords = {
+            axis: (axis, centres, {"units": "m", "standard_name": f"projection_{axis}_coordinate"})
+            for axis, centres in (("x", self._x), ("y", self._y))
+        }
+        data = xr.Dataset(variables, {"time": ("time", hours, {"bounds": "time_bounds"}), **coords})
+        encoding: dict[str, dict[str, object]] = {
+            "rain": {"zlib": True, "complevel": 1, "chunksizes": (24, len(self._y), len(self._x))},
+            "time": {"units": "hours since 1970-01-01"},
+        }
+        with self._job.folder.writing(path, request) as partial:
+            data.assign_attrs(source="NCEP Stage IV").to_netcdf(partial, engine="netcdf4", encoding=encoding)
+        self._job.folder.drop_pieces(f"rain-{month}-")
+        return len(states) - states.count(PRESENT)
+
+    def _hour(self, end: pd.Timestamp) -> tuple[str, np.ndarray]:
+        name = f"rain-{end - pd.Timedelta(hours=1):%Y-%m-%d-%H}-{digest(self._job.region.box)}"
+        try:
+            depths = self._job.folder.piece(name, functools.partial(self._download, end))
+        except _LackingError as lacking:
+            return str(lacking), np.full((len(self._y), len(self._x)), np.nan, np.float32)
+        return UNCOVERED if np.isnan(depths).all() else PRESENT, depths
+
+    def _download(self, end: pd.Timestamp) -> np.ndarray:
+        try:
+            content = self._job.web.get(self._url(end), is_whole=lambda body: b"7777" in body[-16:])
+        except DamagedError as error:
+            if error.content and b"GRIB" not in error.content[:256]:  # a proxy's or a maintenance page
+                raise
+            raise _LackingError(DAMAGED) from None
+        if content is None:
+            raise _LackingError(ABSENT)
+        self._sizes.append(len(content))
+        with _DECODER, tempfile.NamedTemporaryFile() as file:
+            Path(file.name).write_bytes(content)
+            try:
+                field = read_grib(Path(file.name))
+            except InputError:
+                raise _LackingError(DAMAGED) from None
+        expected = (end.timestamp(), 3600, STAGE4_TRANSFORM, "APCP")
+        if (field.end_s, field.duration_s, field.transform, field.element[:4]) != expected:
+            raise _LackingError(MISFILED)
+        return field.values[self._window].copy()
+
+    def _list_missing_hours(self) -> int:
+        folder, states = self._job.folder, []
+        for path in folder.matching(self._pattern):
+            with xr.open_dataset(path, engine="netcdf4") as file:
+                states.append(file.state.to_series())
+        reasons = pd.concat(states).map(dict(enumerate(STATES)))
+        reasons = reasons[reasons != PRESENT]
+        with folder.writing(folder.root / MISSING_HOURS, digest()) as partial:
+            write_csv(partial, pd.DataFrame({"time": reasons.index.strftime("%Y-%m-%dT%H:%MZ"), "reason": reasons}))
+        return len(reasons)
+
+
+class _LackingError(Exception):
+    """The archive has no usable file for an hour; the message is one of `STATES`."""

@@ -1,0 +1,59 @@
+"""Daily temperature extremes from gridMET, cut to the basin by its THREDDS server."""
+
+import io
+from datetime import date
+from typing import Literal
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pipeline.errors import InputError
+from pipeline.fetching.job import Job, progress
+from pipeline.fetching.plan import labelled
+from pipeline.fetching.web import ServiceError
+from pipeline.sources.paths import digest
+
+Extreme = Literal["tmin", "tmax"]
+CELL_DEGREES = 1 / 24
+POSSIBLE_C = (-70, 60)
+_NAMES = {"tmin": ("tmmn", "daily_minimum_temperature"), "tmax": ("tmmx", "daily_maximum_temperature")}
+
+
+def fetch_temperature(job: Job, name: Extreme) -> str:
+    years, written = range(job.plan.first.year, job.plan.last.year + 1), 0
+    for year in progress(years, len(years), name, "year"):
+        days = pd.date_range(date(year, 1, 1), min(date(year, 12, 31), job.plan.latest))
+        path, request = labelled(job.plan.files[name], year), digest(job.region.box, len(days))
+        if not job.folder.has(path, request):
+            grid = _download(job, name, days)
+            with job.folder.writing(path, request) as partial:
+                grid.to_netcdf(partial, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1}})
+            written += 1
+    return f"wrote {written} of {len(years)} years" if written else "up to date"
+
+
+def _download(job: Job, name: Extreme, days: pd.DatetimeIndex) -> xr.Dataset:
+    code, variable = _NAMES[name]
+    url = f"{job.plan.settings.gridmet_url.rstrip('/')}/agg_met_{code}_1979_CurrentYear_CONUS.nc"
+    query: dict[str, str | float] = dict(zip(("west", "south", "east", "north"), job.region.box, strict=True))
+    query |= {"time_start": f"{days[0]:%Y-%m-%d}T00:00:00Z", "time_end": f"{days[-1]:%Y-%m-%d}T00:00:00Z"}
+    query |= {"var": variable, "disableProjSubset": "on", "horizStride": 1, "timeStride": 1, "accept": "netcdf"}
+    content = io.BytesIO(job.web.require(url, query))
+    try:  # unlike netCDF4, scipy refuses a cut file
+        with xr.open_dataset(content, engine="scipy") as file:
+            kelvins = file[variable].sel(day=days).transpose("day", "lat", "lon").load()
+    except (ValueError, TypeError, LookupError):
+        raise ServiceError(f"{url}: sent no whole NetCDF file of {variable} for {days[0].year}") from None
+    celsius = (kelvins.values - 273.15).astype(np.float32)
+    if ((celsius < POSSIBLE_C[0]) | (celsius > POSSIBLE_C[1])).any():
+        raise ServiceError(f"{url}: sent values for {days[0].year} that are no temperatures in kelvins")
+    lon, lat = kelvins.lon.values, kelvins.lat.values
+    share = job.region.share_with_data(*np.meshgrid(lon, lat), np.isfinite(celsius).any(0), CELL_DEGREES)
+    if share < job.basin.forcing[name].min_coverage:
+        raise InputError(
+            f"gridMET covers {share:.0%} of the basin; go without it by basin.forcing.tmin=null basin.forcing.tmax=null"
+        )
+    coords = {"time": days, "lat": ("lat", lat, {"units": "degrees_north"})}
+    coords["lon"] = ("lon", lon, {"units": "degrees_east"})
+    return xr.Dataset({name: (("time", "lat", "lon"), celsius, {"units": "degC"})}, coords, {"source": "gridMET"})

@@ -1,0 +1,39 @@
+"""USGS's Water Data API, through dataretrieval, which follows its pages. It alone sends the API key."""
+
+import logging
+from typing import Any, Literal
+
+import pandas as pd
+
+from pipeline.conf.fetch import Fetch
+from pipeline.fetching.web import ServiceError, TransientError, Web
+
+KM2_PER_SQUARE_MILE = 1.609344**2
+_SPENT = "its hourly quota is spent, which a free key in API_USGS_PAT raises (api.waterdata.usgs.gov/signup)"
+
+
+def ask_usgs(
+    getter: Literal["get_continuous", "get_monitoring_locations"], settings: Fetch, web: Web, **query: Any
+) -> pd.DataFrame:
+    logging.getLogger("dataretrieval").setLevel(logging.ERROR)  # on import, it warns that geopandas is absent
+    import dataretrieval as client
+
+    # Its own retries cover only a query's first page.
+    own = client.waterdata.WaterdataConfiguration(base_url=settings.usgs_url.rstrip("/"), retries=0, concurrency=1)
+
+    def request() -> pd.DataFrame:
+        key = None
+        try:
+            with client.configure(client.Configuration(progress=False), own):
+                key = client.configuration.api_key()
+                return getattr(client.waterdata, getter)(**query)[0]
+        except client.DataRetrievalError as error:
+            spent = isinstance(error, client.QuotaExhausted | client.RateLimited)
+            cause = _SPENT if spent else str(error.__cause__ or error) or type(error).__name__
+            cause = cause.replace(key, "***") if key else cause  # a service may quote the key that it rejects
+            message = f"{settings.usgs_url}: {' '.join(cause.split()).partition('. To recover')[0][:300]}"
+            if isinstance(error, client.FanOutInterrupted | client.TransientError | client.NetworkError):
+                raise TransientError(message, error.retry_after or 0) from None
+            raise ServiceError(message) from None
+
+    return web.patiently(request)
