@@ -45,12 +45,15 @@ def fetch_discharge(job: Job) -> str:
 def _hourly(job: Job, site: str, hours: pd.DatetimeIndex) -> np.ndarray:
     """The mean in m3/s of the readings in each hour up to and including its end, so that none is from its future."""
     start = hours[0] - pd.Timedelta(hours=1)
-    readings = ask_usgs("get_continuous", job.plan.settings, job.web,
-            monitoring_location_id=f"USGS-{site_number(site)}",
-            parameter_code=DISCHARGE_PARAMETER,
-            time=f"{start:%Y-%m-%dT%H:%M:%SZ}/{hours[-1]:%Y-%m-%dT%H:%M:%SZ}",
-            properties=_COLUMNS,
-        )
+    readings = ask_usgs(
+        "get_continuous",
+        job.plan.settings,
+        job.web,
+        monitoring_location_id=f"USGS-{site_number(site)}",
+        parameter_code=DISCHARGE_PARAMETER,
+        time=f"{start:%Y-%m-%dT%H:%M:%SZ}/{hours[-1]:%Y-%m-%dT%H:%M:%SZ}",
+        properties=_COLUMNS,
+    )
     if readings.empty:
         return np.full(len(hours), np.nan)
     if units := set(readings.unit_of_measure) - {"ft^3/s"}:

@@ -41,7 +41,9 @@ def require_raw_files(basin: Basin, arguments: list[str]) -> None:
     elif is_simulated(basin):
         lines.append("This basin's series are simulated: repeat the basin arguments that pipeline.simulate was given.")
     elif faults.keys() & set(fetched.values()):
-        lines.append(f"Download them with: python -m pipeline.fetch {own}")
+        supplied = [item for item, path in fetched.items() if path not in faults and not _fetched_files(path)]
+        skip = f"basin.fetch.skip=[{','.join([*basin.fetch.skip, *supplied])}]" if basin.fetch and supplied else ""
+        lines.append(f"Download them with: python -m pipeline.fetch {own} {skip and shlex.quote(skip)}".rstrip())
     if optional and not basin.simulation:
         lines.append(f"To go without those that are optional, add: {' '.join(dict.fromkeys(optional))}")
     if len(lines) > 1:
@@ -49,11 +51,16 @@ def require_raw_files(basin: Basin, arguments: list[str]) -> None:
     raise InputError("\n".join(lines))
 
 
-def _unfetched(basin: Basin, pattern: Path, unit: str) -> list[str]:
-    """The periods' months or years that an interrupted download has yet to bring."""
+def _fetched_files(pattern: Path) -> list[Path]:
+    """Empty if any of them is the user's own."""
     folder = Folder(pattern.parent)
     present = folder.matching(pattern)
-    if not present or not all(folder.lists(path) for path in present):
+    return present if all(folder.lists(path) for path in present) else []
+
+
+def _unfetched(basin: Basin, pattern: Path, unit: str) -> list[str]:
+    """The periods' months or years that an interrupted download has yet to bring."""
+    if not (present := _fetched_files(pattern)):
         return []
     labels = {str(label) for _, days in basin.periods for label in pd.period_range(*days, freq=unit)}
     return sorted(label for label in labels if labelled(pattern, label) not in present)

@@ -34,7 +34,9 @@ def tabled_sites(settings: Gauges) -> pd.DataFrame:
 def looked_up_sites(settings: Fetch, folder: Folder, web: Web) -> pd.DataFrame:
     """The columns of a gauge table, without links."""
     numbers = sorted(set(settings.sites))
-    text = folder.piece(f"sites-{digest(numbers)}", lambda: np.array(_look_up(numbers, settings, web).to_csv(index=False)))
+    text = folder.piece(
+        f"sites-{digest(numbers)}", lambda: np.array(_look_up(numbers, settings, web).to_csv(index=False))
+    )
     return pd.read_csv(io.StringIO(text.item()), dtype={"id": str, "name": str}).assign(downstream_id="")
 
 

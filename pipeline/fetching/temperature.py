@@ -49,7 +49,7 @@ def _download(job: Job, name: Extreme, days: pd.DatetimeIndex) -> xr.Dataset:
     if ((celsius < POSSIBLE_C[0]) | (celsius > POSSIBLE_C[1])).any():
         raise ServiceError(f"{url}: sent values for {days[0].year} that are no temperatures in kelvins")
     lon, lat = kelvins.lon.values, kelvins.lat.values
-    share = job.region.share_with_data(*np.meshgrid(lon, lat), np.isfinite(celsius).any(0), CELL_DEGREES)
+    share = job.region.share_with_data(lon[None, :], lat[:, None], np.isfinite(celsius).any(0), CELL_DEGREES)
     if share < job.basin.forcing[name].min_coverage:
         raise InputError(
             f"gridMET covers {share:.0%} of the basin; go without it by basin.forcing.tmin=null basin.forcing.tmax=null"

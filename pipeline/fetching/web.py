@@ -54,7 +54,9 @@ class Web:
                 return request()
             except TransientError as error:
                 if error.asked_pause_s > LONGEST_PAUSE_S:
-                    raise ServiceError(f"{error}; it asks for a pause of {error.asked_pause_s / 60:.0f} minutes") from None
+                    raise ServiceError(
+                        f"{error}; it asks for a pause of {error.asked_pause_s / 60:.0f} minutes"
+                    ) from None
                 if attempt == self._retries:
                     raise
                 pause_s = max(FIRST_PAUSE_S * 2**attempt, error.asked_pause_s)

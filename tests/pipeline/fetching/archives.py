@@ -29,7 +29,8 @@ OUTLINES = {
     CONESVILLE: shapely.box(-93.8, 41.4, -91.0, 43.9),
 }
 DAMS = """Data Last Updated:,2025-1-31
-Dam Name,NID ID,Is Associated Structure?,Latitude,Longitude,Year Completed,NID Storage (Acre-Ft),Drainage Area (Sq Miles)
+Dam Name,NID ID,Is Associated Structure?,Latitude,Longitude,Year Completed,\
+NID Storage (Acre-Ft),Drainage Area (Sq Miles)
 "=HYPERLINK(""x""), Big",IA00001,No,43.3,-92.9,1960,10000,100
 Big Dike,IA00001,Yes,43.31,-92.9,1960,10000,100
 Unsurveyed,IA00002,No,43.5,-93.0,,5000,0

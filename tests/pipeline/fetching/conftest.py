@@ -10,10 +10,15 @@ from pipeline.fetching import web
 from tests.pipeline.fetching.archives import CHARLES_CITY, IONIA, JANESVILLE, Archives
 from tests.support import call
 
+ITEMS = get_args(Item)
 BASIN = f"""
 name: upper
 step: 1h
-fetch: {{sites: [{JANESVILLE}, {CHARLES_CITY}, USGS-{IONIA}], dem_arcsec: 60, dates: [2014-01-01, 2014-01-31], retries: 2}}
+fetch:
+  sites: [{JANESVILLE}, {CHARLES_CITY}, USGS-{IONIA}]
+  dates: [2014-01-01, 2014-01-31]
+  dem_arcsec: 60
+  retries: 2
 terrain: {{dem: dem.tif, cell_km: 4}}
 gauges: {{file: gauges.csv}}
 dams: {{file: dams.csv}}
@@ -37,8 +42,8 @@ class Upper:
     root: Path
     archives: Archives
 
-    def arguments(self, *more, only=get_args(Item)):
-        skipped = ",".join(item for item in get_args(Item) if item not in ("gauges", *only))
+    def arguments(self, *more, only=ITEMS):
+        skipped = ",".join(item for item in ITEMS if item not in ("gauges", *only))
         return [f"basin={self.root}", *self.archives.arguments, f"basin.fetch.skip=[{skipped}]", *more]
 
     def fetch(self, *more, **only):

@@ -187,6 +187,16 @@ def test_discharge_is_the_mean_of_the_hour_before_each_stamp(upper, archives):
     assert table.loc["2014-01-05T01:00Z", IONIA] == pytest.approx(alone, rel=1e-5)
 
 
+def test_years_join_without_a_gap_or_a_repeat(upper, archives):
+    archives.readings[IONIA]["time"] -= pd.Timedelta(days=1)
+    upper.fetch("basin.fetch.dates=[2013-12-31,2014-01-01]", only=["discharge"])
+    flow = upper.table("discharge.csv", index_col="time")[IONIA]
+    assert len(flow) == flow.index.nunique() == 62 * 24
+    cfs = archives.readings[IONIA].set_index("time").value.astype(float)
+    expected = cfs.resample("h", closed="right", label="right").mean()
+    np.testing.assert_allclose(flow.dropna(), expected * 0.028316847, rtol=1e-5)
+
+
 def test_a_site_with_no_readings_or_two_records_stops_before_the_rain(upper, archives):
     archives.add_rain(FEW_HOURS)
     own = archives.readings[IONIA]
@@ -244,7 +254,10 @@ def test_rain_keeps_its_values_and_place_and_lacking_hours_are_listed(upper, arc
         x, y = np.meshgrid(file.x, file.y)
         with rasterio.open(archives.samples / "stage4" / GRIB2) as grib:
             to_grib = Transformer.from_crs(CRS.from_cf(file.crs.attrs), grib.crs.to_wkt(), always_xy=True)
-            rows, cols = (np.reshape(v, x.shape) for v in rasterio.transform.rowcol(grib.transform, *to_grib.transform(x.ravel(), y.ravel()), op=float))
+            rows, cols = (
+                np.reshape(v, x.shape)
+                for v in rasterio.transform.rowcol(grib.transform, *to_grib.transform(x.ravel(), y.ravel()), op=float)
+            )
         np.testing.assert_allclose([rows % 1, cols % 1], 0.5, atol=1e-3)
         for hour, name in zip(hours, (GRIB1, GRIB2), strict=False):
             with rasterio.open(archives.samples / "stage4" / name) as grib:
@@ -330,7 +343,7 @@ def test_preprocess_lists_every_missing_file_and_the_command(tmp_path, launch):
     *missing, command, optional = str(raised.value).splitlines()[1:]
     names = ("dem.tif", "discharge.csv", "rain-*.nc", "tmin-*.nc")
     assert missing == [f"{data / 'dsmrb' / name}: no such file" for name in names]
-    assert shlex.split(command.partition(": ")[2]) == ["python", "-m", "pipeline.fetch", *own]
+    assert shlex.split(command.partition(": ")[2]) == ["python", "-m", "pipeline.fetch", *own, "basin.fetch.skip=[dams]"]
     assert optional.endswith("add: basin.forcing.tmin=null")
     assert not (tmp_path / "out").exists()
 
