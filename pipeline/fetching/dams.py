@@ -28,7 +28,8 @@ _COLUMNS = {
 
 def fetch_dams(job: Job) -> str:
     path, settings = job.plan.files["dams"], job.plan.settings
-    request = digest(job.region.outline.wkb_hex, settings.least_dam_m3, job.plan.last.year)
+    last_year = max(last.year for _, (_, last) in job.basin.periods)
+    request = digest(job.region.outline.wkb_hex, settings.least_dam_m3, last_year)
     if job.folder.has(path, request):
         return "up to date"
     content = io.BytesIO(job.web.require(settings.dams_url))
@@ -43,7 +44,7 @@ def fetch_dams(job: Job) -> str:
     dams = dams[
         shapely.contains_xy(job.region.outline.buffer(NEAR_DEGREES), dams.lon, dams.lat)
         & (dams.storage_m3 >= settings.least_dam_m3)
-        & ~(dams.year > job.plan.last.year)
+        & ~(dams.year > last_year)
         & (dams.associated != "Yes")  # a dike repeats its main dam's id and storage
     ]
     dams = dams.dropna(subset="id").sort_values(["storage_m3", "id"], ascending=False).drop_duplicates("id")

@@ -21,8 +21,7 @@ _COLUMNS = ["time_series_id", "time", "value", "unit_of_measure", "qualifier"]
 
 def fetch_discharge(job: Job) -> str:
     path, years = job.plan.files["discharge"], list(job.plan.hours("Y").values())
-    request = digest(job.site_ids, str(job.plan.first), str(job.plan.last))
-    if job.folder.has(path, request):
+    if job.folder.spans(path, job.plan.first, job.plan.last, digest(job.site_ids)):
         return "up to date"
     flows: dict[str, list[np.ndarray]] = {site: [] for site in job.site_ids}
     for site, hours in progress(itertools.product(flows, years), len(flows) * len(years), "discharge", "site-year"):
@@ -36,7 +35,7 @@ def fetch_discharge(job: Job) -> str:
             f"site {', '.join(empty)}: USGS has no continuous discharge from {job.plan.first} to {job.plan.last}; "
             f"choose other periods, or add basin.gauges.exclude=[{','.join([*job.basin.gauges.exclude, *empty])}]"
         )
-    with job.folder.writing(path, request) as partial:
+    with job.folder.writing(path, f"{job.plan.first}/{job.plan.last}/{digest(job.site_ids)}") as partial:
         table.to_csv(partial, index_label="time", date_format="%Y-%m-%dT%H:%MZ", float_format="%.6g")
     shares = table.notna().mean()
     return f"{len(shares)} sites have {shares.mean():.0%} of the hours; {shares.idxmin()} has least, {shares.min():.0%}"

@@ -3,6 +3,7 @@
 import glob
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
+from datetime import date
 from pathlib import Path
 
 import numpy as np
@@ -31,6 +32,11 @@ class Folder:
 
     def has(self, path: Path, request: str) -> bool:
         return request in self._requests(path)
+
+    def spans(self, path: Path, first: date, last: date, request: str = "") -> bool:
+        """Whether a file whose request is written first/last/... holds these days."""
+        held = (own.split("/") for own in self._requests(path))
+        return any(start <= str(first) and str(last) <= end and request in ("", rest) for start, end, rest in held)
 
     @contextmanager
     def writing(self, path: Path, request: str) -> Iterator[Path]:

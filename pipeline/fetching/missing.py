@@ -31,6 +31,10 @@ def require_raw_files(basin: Basin, arguments: list[str]) -> None:
         if item in GRIDS and (absent := _unfetched(basin, pattern, "M" if item == "rain" else "Y")):
             more = f" and {len(absent) - 3} more" * (len(absent) > 3)
             faults[pattern] = f"{pattern}: is incomplete, without {', '.join(absent[:3])}{more}"
+    if (flows := fetched.get("discharge")) and (folder := Folder(flows.parent)).lists(flows) and folder.owns(flows):
+        for name, days in basin.periods:
+            if not folder.spans(flows, *days):
+                faults.setdefault(flows, f"{flows}: was fetched for other dates than the {name} period's")
     if not faults:
         return
 

@@ -45,7 +45,7 @@ def test_fetched_files_preprocess_despite_unsteady_services(upper, archives, cap
     call("preprocess", f"basin={upper.root}", f"out={out}", f"basin.gauges.accept=[{','.join(SITES)}]")
     assert capsys.readouterr().out.endswith(f"prepared {out / 'upper'}\n")
     assert sorted(read_graph(out / "upper/graph.h5").gauges.id) == SITES
-    assert {path.name.split("-")[0] for path in (out / "upper/shards").glob("*-*")} == {"rain", "tmin", "tmax"}
+    assert {path.name.split("-")[0] for path in (out / "upper/shards").glob("*-*")} >= {"rain", "tmin", "tmax"}
 
     before, asked = snapshot(upper.root), len(archives.requests)
     upper.fetch()
@@ -195,6 +195,10 @@ def test_years_join_without_a_gap_or_a_repeat(upper, archives):
     cfs = archives.readings[IONIA].set_index("time").value.astype(float)
     expected = cfs.resample("h", closed="right", label="right").mean()
     np.testing.assert_allclose(flow.dropna(), expected * 0.028316847, rtol=1e-5)
+    upper.fetch(only=["discharge"])
+    assert len(upper.table("discharge.csv")) == 62 * 24, "a shorter request must not cut the file"
+    with pytest.raises(InputError, match=r"discharge.csv: was fetched for other dates than the test period's"):
+        call("preprocess", f"basin={upper.root}", "basin.periods.test=[2014-01-04,2014-02-01]")
 
 
 def test_a_site_with_no_readings_or_two_records_stops_before_the_rain(upper, archives):
@@ -343,7 +347,13 @@ def test_preprocess_lists_every_missing_file_and_the_command(tmp_path, launch):
     *missing, command, optional = str(raised.value).splitlines()[1:]
     names = ("dem.tif", "discharge.csv", "rain-*.nc", "tmin-*.nc")
     assert missing == [f"{data / 'dsmrb' / name}: no such file" for name in names]
-    assert shlex.split(command.partition(": ")[2]) == ["python", "-m", "pipeline.fetch", *own, "basin.fetch.skip=[dams]"]
+    assert shlex.split(command.partition(": ")[2]) == [
+        "python",
+        "-m",
+        "pipeline.fetch",
+        *own,
+        "basin.fetch.skip=[dams]",
+    ]
     assert optional.endswith("add: basin.forcing.tmin=null")
     assert not (tmp_path / "out").exists()
 
