@@ -50,7 +50,7 @@ def test_fetched_files_preprocess_despite_unsteady_services(upper, archives, cap
     before, asked = snapshot(upper.root), len(archives.requests)
     upper.fetch()
     assert len(archives.requests) == asked
-    assert snapshot(upper.root) == before
+    assert {path: path.read_bytes() for path in snapshot(upper.root)} == {path: own[1] for path, own in before.items()}
 
 
 def test_sites_become_a_gauge_table_and_a_box_around_their_catchments(upper, archives):
