@@ -1,4 +1,4 @@
-"""Write the raw files of a simulated basin: demo, crb_sim or dsmrb_sim."""
+"""Write simulated raw files: all of a made-up basin's (demo, crb_sim, dsmrb_sim), or series on a real one's terrain."""
 
 from pipeline import cli
 from pipeline.conf.settings import Settings

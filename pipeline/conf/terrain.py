@@ -3,7 +3,7 @@
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import PositiveFloat, model_validator
+from pydantic import Field, PositiveFloat, model_validator
 
 from pipeline.conf.section import RawPath, Section, Table
 
@@ -19,11 +19,23 @@ class Terrain(Section):
     """Side of a graph cell."""
     edge: Literal["auto", "outlet", "open"] = "auto"
     """Where water leaves a DEM with nodata around it: at the basin's outlet, or anywhere."""
+    rivers: RawPath | None = None
+    """Lines of mapped rivers to burn into the DEM: GeoJSON, a shapefile or a GeoPackage."""
+    burn_m: float = Field(default=30, gt=0, le=500)
+    """How deep to burn them."""
+    fit_to_gauges: bool = False
+    """For a DEM too coarse to pass the check: shape the network to the stated areas and links."""
+    method: Literal["upscale", "paper"] = "upscale"
+    """Route at the DEM's resolution and then upscale, or as the HydroGAT paper does, resample and then route."""
 
     @model_validator(mode="after")
     def _one_raster(self) -> Self:
         if (self.dem is None) == (self.d8 is None):
             raise ValueError("needs either dem or d8, and not both")
+        if self.d8 and (self.rivers or self.fit_to_gauges or self.method == "paper"):
+            raise ValueError("needs a dem, not d8, for rivers, fit_to_gauges or method=paper")
+        if self.fit_to_gauges and self.method == "paper":
+            raise ValueError("takes fit_to_gauges or method=paper, not both")
         return self
 
     @property

@@ -1,1 +1,1 @@
-"""Raw files for made-up basins."""
+"""Simulated raw files, for made-up basins and on real terrain."""

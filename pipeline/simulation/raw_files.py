@@ -1,5 +1,6 @@
 """Writing a simulation as the ordinary raw files that its basin file names."""
 
+import re
 from collections.abc import Callable
 from pathlib import Path
 
@@ -14,40 +15,68 @@ from pipeline.simulation import ledger, sites, water
 from pipeline.sources.simulated import NOTICE
 
 SPIN_UP_H, TAIL_H = 20 * 24, 6 * 24
+UNITS = {"discharge": "m3/s", "rain": "mm", "tmin": "degC", "tmax": "degC"}
 
 
 def simulate(basin: Basin, say: Callable[[str], None]) -> Path:
-    """Returns the folder that holds the files."""
-    simulation, dem, rain = basin.simulation, basin.terrain.dem, basin.forcing["rain"].file
-    if simulation is None:
-        raise InputError(f"basin {basin.name} has no simulation section; try basin=demo, crb_sim or dsmrb_sim")
-    if dem is None or basin.step_s != 3600 or len(basin.forcing) > 1 or rain.name.count("*") != 1:
-        raise InputError("a simulated basin has a dem, a step of 1h, and only rain, in a file named like rain-*.nc")
-    ledger.require_own([dem, basin.gauges.file, basin.discharge.file, rain, *([basin.dams.file] if basin.dams else [])])
-    rng = np.random.default_rng(simulation.seed)
-    site = sites.made_up(basin, simulation, rng)
+    """Without a simulation section, the terrain and the gauges are the basin's own. Returns the series' folder."""
+    _require_writable(basin)
+    outputs = [source.file for source in (basin.discharge, basin.dams, *basin.forcing.values()) if source]
+    ledger.require_own([basin.terrain.file, basin.gauges.file, *outputs] if basin.simulation else outputs)
+    rng = np.random.default_rng(basin.simulation.seed if basin.simulation else 0)
+    site = sites.made_up(basin, basin.simulation, rng) if basin.simulation else sites.on_real_terrain(basin, say)
     if basin.dams:
         with ledger.writing(basin.dams.file) as path:
             _dam_table(site).to_csv(path, index=False)
 
     axes, rain_cell = _weather_grid(site, basin.terrain.cell_km)
     x_km, y_km = (axis * km for axis, km in zip(axes, site.km_per_degree, strict=True))
-    flows, written = [], []
+    stale = {path for source in basin.forcing.values() for path in source.file.parent.glob(source.file.name)}
+    flows = []
     for steps in _seasons(basin):
         stamps = times(steps, basin.step_s)
-        depths = water.storms(x_km, y_km, len(steps), rng)
-        written.append(rain.with_name(rain.name.replace("*", str(stamps[0].astype("datetime64[D]")))))
-        with ledger.writing(written[-1]) as path:
-            _write_grid(path, "rain", depths, "mm", stamps, axes)
-        true = site.network.flows(water.runoff(depths.reshape(len(steps), -1)), rain_cell)
+        rain = water.storms(x_km, y_km, len(steps), rng, site.rain_mm_day)
+        days, first_hour = np.unique(stamps.astype("datetime64[D]"), return_index=True)
+        daily = water.temperature_extremes(axes[1], days, np.add.reduceat(rain, first_hour))
+        for name, source in basin.forcing.items():
+            values, when = (rain, stamps) if name == "rain" else (daily[name], days.astype(stamps.dtype))
+            file = source.file.with_name(source.file.name.replace("*", str(days[0])))
+            with ledger.writing(file) as path:
+                _write_grid(path, source.variable or name, values, UNITS[name], when, axes)
+            stale.discard(file)
+        true = site.network.flows(water.runoff(rain.reshape(len(steps), -1)), rain_cell)
         measured = np.column_stack([water.as_measured(flow, rng) for flow in true]) * site.flow_scale
         flows.append(pd.DataFrame(measured, pd.Index(stamps, name="time"), site.gauge_ids))
-        say(f"simulated {stamps[0].astype('datetime64[D]')} to {stamps[-1].astype('datetime64[D]')}")
+        say(f"simulated {days[0]} to {days[-1]}")
     with ledger.writing(basin.discharge.file) as path:
         pd.concat(flows).to_csv(path, float_format="%.5g")
-    for stale in set(rain.parent.glob(rain.name)) - set(written):
-        stale.unlink()
+    for path in stale:
+        path.unlink()
     return basin.discharge.file.parent
+
+
+def _require_writable(basin: Basin) -> None:
+    """The basin file must describe the files as they will be written."""
+    if basin.step_s != 3600 or (basin.simulation and basin.terrain.d8):
+        raise InputError("a simulated basin has a step of 1h, and a made-up one has a dem")
+    if not basin.simulation and not basin.terrain.file.exists():
+        raise InputError(
+            f"{basin.terrain.file}: no such file; basin {basin.name} is simulated on its real terrain, "
+            "so give basin.terrain.dem=FILE, or try basin=demo"
+        )
+    for name, forcing in basin.forcing.items():
+        if name not in UNITS:
+            raise InputError(f"{name} cannot be simulated; leave it out with basin.forcing.{name}=null")
+        if forcing.zones or not re.fullmatch(r"[^*?[]*\*[^*?[]*\.nc", forcing.file.name):
+            raise InputError(f"simulated {name} is a grid, so basin.forcing.{name}.file must be like {name}-*.nc")
+    if not re.fullmatch(r"[^*?[]*\.csv", basin.discharge.file.name):
+        raise InputError("simulated discharge is one table, so basin.discharge.file must be like discharge.csv")
+    for series, source in [("discharge", basin.discharge), *basin.forcing.items()]:
+        if source.units not in (None, UNITS[series]) or source.timezone not in (None, "UTC") or source.stamp != "end":
+            raise InputError(
+                f"simulated {series} is in {UNITS[series]} with stamps that end their hour in UTC, "
+                "but the basin states other units, timezone or stamp for it"
+            )
 
 
 def _seasons(basin: Basin) -> list[np.ndarray]:

@@ -1,25 +1,30 @@
 """Where a simulation takes place: in a made-up landscape, or on a real basin's terrain."""
 
+import math
+from collections.abc import Callable
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import pyproj
 import rasterio
 from affine import Affine
-from pyproj import Transformer
 
 from pipeline.conf.basin import Basin
 from pipeline.conf.simulation import Simulation
 from pipeline.simulation import ledger
 from pipeline.simulation.landscape import Landscape, just_above, make_landscape, place_gauges
 from pipeline.simulation.network import Network, gauges_to_dam
+from pipeline.sources.crs import WGS84, reproject
+from pipeline.sources.gauges import read_gauges
 from pipeline.sources.simulated import NOTICE
 
 # Equal-area, and in open ocean so that nobody takes it for a real river.
 CRS = "+proj=laea +lat_0=42 +lon_0=-40 +datum=WGS84 +units=m"
 KM_PER_DEGREE = (82.85, 111.07)
 RASTER_CELLS_PER_NODE = 8
+RAIN_MM_DAY = 3
 
 
 @dataclass(frozen=True)
@@ -45,7 +50,7 @@ def made_up(basin: Basin, simulation: Simulation, rng: np.random.Generator) -> S
     transform = Affine(size_m, 0, -size_m * width / 2, 0, -size_m, size_m * height / 2)
     rows, cols = np.divmod(np.arange(height * width), width)
     x, y = transform.c + size_m * (cols + 0.5), transform.f - size_m * (rows + 0.5)
-    lon, lat = Transformer.from_crs(CRS, "EPSG:4326", always_xy=True).transform(x, y)
+    lon, lat = pyproj.Transformer.from_crs(CRS, "EPSG:4326", always_xy=True).transform(x, y)
     with ledger.writing(basin.terrain.file) as path:
         _write_dem(path, land, transform)
     with ledger.writing(basin.gauges.file) as path:
@@ -58,6 +63,40 @@ def made_up(basin: Basin, simulation: Simulation, rng: np.random.Generator) -> S
     area = np.full(len(lon), land.cell_km**2)
     network = Network(land.downstream, land.order, area, land.to_outlet_km, lon, lat, cells, dams)
     return Site(network, ids, np.ones(len(ids)), (lon[dams], lat[dams]), KM_PER_DEGREE)
+
+
+def on_real_terrain(basin: Basin, say: Callable[[str], None]) -> Site:
+    """On the basin's own graph, which is fitted to the gauges if it must be."""
+    # pysheds takes seconds to import
+    from pipeline.terrain.build import build_graph
+    from pipeline.terrain.check import DisagreementError
+
+    terrain = basin.terrain.model_copy(update={"method": "upscale"})
+    try:
+        graph, footprint = build_graph(terrain, basin.gauges, say=say)
+    except DisagreementError:
+        if terrain.fit_to_gauges or terrain.d8:
+            raise
+        say("the terrain disagrees with the gauges, so it is fitted; give preprocess basin.terrain.fit_to_gauges=true")
+        graph, footprint = build_graph(terrain.model_copy(update={"fit_to_gauges": True}), basin.gauges, say=say)
+    gauges, nodes = graph.gauges, np.arange(len(graph.downstream))
+    dammed = gauges_to_dam(gauges.downstream, gauges.area_km2, math.ceil(len(gauges.id) / 8) if basin.dams else 0)
+    downstream, to_outlet_km = np.where(graph.downstream < 0, nodes, graph.downstream), graph.attributes["to_outlet_km"]
+    network = Network(
+        downstream, nodes[::-1], graph.area_km2, to_outlet_km, graph.lon, graph.lat, gauges.node, gauges.node[dammed]
+    )
+    # A dam at a gauge's stated position is just above it on any network.
+    table = read_gauges(basin.gauges, pyproj.CRS.from_wkt(footprint.crs_wkt))
+    x, y = np.array([(gauge.x, gauge.y) for gauge in table.gauges])[dammed].T
+    return Site(
+        network,
+        gauges.id,
+        flow_scale=np.nan_to_num(gauges.stated_area_km2 / gauges.area_km2, nan=1),
+        dam_lon_lat=reproject(x, y, table.crs, WGS84),
+        km_per_degree=(111.32 * math.cos(math.radians(graph.lat.mean())), 111.07),
+        margin_km=max(20, math.sqrt(graph.area_km2.sum()) / 4),  # other terrain settings give other outlines
+        rain_mm_day=RAIN_MM_DAY,
+    )
 
 
 def _write_dem(path: Path, land: Landscape, transform: Affine) -> None:

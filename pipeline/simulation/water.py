@@ -4,16 +4,22 @@ import numpy as np
 from scipy import signal, sparse
 
 STORMS_PER_DAY = 0.45
+STORM_MM_KM2 = 44_000  # the mean volume of one
 SOIL_MM, EVAPORATION_MM_H, PERCOLATION_MM_H = 120, 0.14, 0.06
 HILLSLOPE_H, GROUNDWATER_H, RIVER_KM_H = 9, 300, 3.0
 DRAWDOWN_H = 240
 
 
-def storms(x_km: np.ndarray, y_km: np.ndarray, hours: int, rng: np.random.Generator) -> np.ndarray:
-    """Rain (hours, y, x) in mm: cells that drift east, grow and decay."""
+def storms(
+    x_km: np.ndarray, y_km: np.ndarray, hours: int, rng: np.random.Generator, mm_day: float | None = None
+) -> np.ndarray:
+    """Rain (hours, y, x) in mm: cells that drift east, grow and decay; if given, about `mm_day` on average."""
     rain = np.zeros((hours, len(y_km), len(x_km)), np.float32)
     extent = max(np.ptp(x_km), np.ptp(y_km))
-    for _ in range(rng.poisson(hours / 24 * STORMS_PER_DAY * max(1, extent / 80))):
+    count = hours / 24 * STORMS_PER_DAY * max(1, extent / 80)
+    if mm_day:
+        count = hours / 24 * mm_day * np.ptp(x_km) * np.ptp(y_km) / STORM_MM_KM2
+    for _ in range(rng.poisson(count)):
         middle, life, peak_mm = rng.uniform(0, hours), rng.uniform(3, 14), rng.lognormal(0.9, 0.7)
         radius, speed, heading = rng.uniform(8, 35), rng.uniform(2, 12), rng.normal(0.3, 0.6)
         x, y = rng.uniform(x_km.min(), x_km.max()), rng.uniform(y_km.min(), y_km.max())
@@ -23,6 +29,15 @@ def storms(x_km: np.ndarray, y_km: np.ndarray, hours: int, rng: np.random.Genera
             along_y = np.exp(-(((y_km - y - moved * np.sin(heading)) / radius) ** 2) / 2)
             rain[hour] += peak_mm * np.cos(np.pi * (hour - middle) / life) ** 2 * np.outer(along_y, along_x)
     return rain.round(1)
+
+
+def temperature_extremes(lat: np.ndarray, days: np.ndarray, rain_mm: np.ndarray) -> dict[str, np.ndarray]:
+    """tmin and tmax (days, y, x) in degC, from latitude and season. A rainy day has a narrower range."""
+    day_of_year = (days - days.astype("datetime64[Y]")).astype(int)
+    summer = np.cos(2 * np.pi * (day_of_year - 200) / 365.25)[:, None]
+    mean = (28 - 0.011 * lat**2 + 0.33 * lat * summer).clip(-35)[..., None]
+    half_range = 3 + 3.5 * np.exp(-rain_mm / 5)
+    return {name: (mean + sign * half_range).round(1).astype(np.float32) for name, sign in (("tmin", -1), ("tmax", 1))}
 
 
 def runoff(rain_mm: np.ndarray) -> np.ndarray:

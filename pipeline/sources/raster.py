@@ -51,6 +51,9 @@ class Lattice:
         height, width = self.spacing_km(np.full(2, self.shape[0] / 2), np.full(2, self.shape[1] / 2))
         return float(height[0]), float(width[0])
 
+    def cell_km(self) -> float:
+        return float(np.sqrt(np.prod(self.central_spacing_km())))
+
     def cell_area_km2(self) -> np.ndarray:
         rows, cols = (np.linspace(0.5, max(size - 0.5, 1), 17) for size in self.shape)
         height, width = self.spacing_km(*np.meshgrid(rows, cols, indexing="ij"))

@@ -1,4 +1,4 @@
-"""The four terrain steps in order."""
+"""The terrain steps in order."""
 
 from collections.abc import Callable
 from dataclasses import replace
@@ -10,8 +10,9 @@ from pipeline.errors import InputError
 from pipeline.sources.dams import DamTable, read_dams
 from pipeline.sources.gauges import GaugeTable, read_gauges
 from pipeline.sources.raster import Raster, read_raster
-from pipeline.terrain import routing, snapping, upscaling
-from pipeline.terrain.check import check
+from pipeline.sources.rivers import read_rivers
+from pipeline.terrain import elevation, fitting, routing, snapping, upscaling
+from pipeline.terrain.check import check, require_unnested
 from pipeline.terrain.dams import REGULATED_RULE, place_dams, regulated
 from pipeline.terrain.graph import BasinGraph, DamSites, Footprint, GaugeSites, first_gauge_below
 
@@ -24,36 +25,83 @@ def build_graph(
     raster = read_raster(terrain.file, terrain.crs, "basin.terrain")
     table = read_gauges(gauges, raster.lattice.crs)
     dam_table = read_dams(dams, raster.lattice.crs) if dams else None
-    radius_km = snapping.radius_km(raster.lattice, gauges.snap_km)
-    raster_km = float(np.sqrt(np.prod(raster.lattice.central_spacing_km())))
-    if terrain.cell_km < 0.7 * raster_km:
+    if terrain.cell_km < 0.7 * (raster_km := raster.lattice.cell_km()):
         raise InputError(
             f"{raster.path}: its cells are {raster_km:.2g} km, coarser than basin.terrain.cell_km={terrain.cell_km:g}"
         )
-    drainage, cells, moved_km = _route_and_snap(raster, terrain, table, radius_km, raster_km**2)
-    nodes = upscaling.upscale(drainage, cells, min(round(terrain.cell_km / raster_km), max(raster.values.shape)))
+    radius_km = snapping.radius_km(raster.lattice, gauges.snap_km)
+    around = snapping.surroundings(table, raster, radius_km)
+    if terrain.dem:
+        raster = elevation.without_voids(raster)
+    if terrain.method == "paper":
+        raster = elevation.resampled(raster, terrain.cell_km)
+    elif terrain.fit_to_gauges:
+        raster = fitting.working_raster(raster, table, terrain.cell_km)
+    if terrain.method == "paper" or terrain.fit_to_gauges:
+        radius_km = max(radius_km, snapping.radius_km(raster.lattice, None))
+        around = snapping.surroundings(table, raster, radius_km)
 
-    gauge_node = nodes.of_cell.flat[cells].astype(np.int64)
-    below = nodes.downstream[gauge_node]
-    lon, lat = upscaling.lon_lat(drainage, cells)
-    sites = GaugeSites(
-        id=np.array([gauge.id for gauge in table.gauges], object),
-        name=np.array([gauge.name for gauge in table.gauges], object),
-        node=gauge_node,
-        downstream=np.where(below < 0, -1, first_gauge_below(nodes.downstream, gauge_node)[below]),
-        area_km2=drainage.upstream_km2.flat[cells],
-        stated_area_km2=np.array([gauge.area_km2 for gauge in table.gauges]),
-        moved_km=moved_km,
-        lon=lon,
-        lat=lat,
-    )
-    check(table, sites, gauges.accept)
+    burn_m = terrain.burn_m * read_rivers(terrain.rivers, raster.lattice).astype(np.float32) if terrain.rivers else 0
+    drainage, cells, moved_km = _route_and_snap(raster, burn_m, terrain, table, around)
+    if terrain.fit_to_gauges:
+        require_unnested(table, drainage, cells)
+        drainage, cells, moved_km = fitting.fit(drainage, raster.values - burn_m, table, around)
+    factor = min(round(terrain.cell_km / raster.lattice.cell_km()), max(raster.values.shape))
+    nodes = upscaling.upscale(drainage, cells, factor)
+    sites = _gauge_sites(table, drainage, nodes, cells, moved_km)
+    check(table, sites, gauges.accept, terrain, say)
+
     attributes = upscaling.describe(drainage, nodes)
     own = [attributes.pop(name) for name in ("area_km2", "lon", "lat")]
     graph = BasinGraph(nodes.downstream, own[0], own[1], own[2], attributes, sites)
     if dam_table:
         graph = _with_dams(graph, place_dams(dam_table, table, cells, drainage, nodes, radius_km), dam_table, say)
     return graph, upscaling.footprint(drainage, nodes)
+
+
+def _route_and_snap(
+    raster: Raster, burn_m: np.ndarray | float, terrain: Terrain, table: GaugeTable, around: list[snapping.Surroundings]
+) -> tuple[routing.Drainage, np.ndarray, np.ndarray]:
+    """Take the likeliest drainage, unless the stated areas speak clearly for the other."""
+    cell_km2 = raster.lattice.cell_km() ** 2
+    if terrain.d8:
+        drainage = routing.from_d8(raster)
+        return drainage, *snapping.snap(table, around, drainage.upstream_km2, cell_km2)
+    outlets = [
+        (near.rows, near.cols) for near, gauge in zip(around, table.gauges, strict=True) if not gauge.downstream_id
+    ]
+    stated = np.array([gauge.area_km2 for gauge in table.gauges])
+    least_miss = np.inf
+    for codes in routing.from_dem(raster, burn_m, terrain.edge, outlets):
+        # Only the codes outlive this, since a whole drainage beside the next routing would set the peak of memory.
+        upstream_km2 = routing.drainage_of(codes, raster.lattice, None).upstream_km2
+        cells, moved_km = snapping.snap(table, around, upstream_km2, cell_km2)
+        misses = np.nan_to_num(np.abs(np.log(upstream_km2.flat[cells] / stated)))
+        del upstream_km2
+        if misses.sum() < least_miss - CLOSE_AREA_MISS:
+            best, least_miss = (codes, cells, moved_km), misses.sum()
+        if misses.max() <= CLOSE_AREA_MISS:
+            break
+    return routing.drainage_of(best[0], raster.lattice, raster.values), best[1], best[2]
+
+
+def _gauge_sites(
+    table: GaugeTable, drainage: routing.Drainage, nodes: upscaling.Nodes, cells: np.ndarray, moved_km: np.ndarray
+) -> GaugeSites:
+    node = nodes.of_cell.flat[cells].astype(np.int64)
+    below = nodes.downstream[node]
+    lon, lat = upscaling.lon_lat(drainage, cells)
+    return GaugeSites(
+        id=np.array([gauge.id for gauge in table.gauges], object),
+        name=np.array([gauge.name for gauge in table.gauges], object),
+        node=node,
+        downstream=np.where(below < 0, -1, first_gauge_below(nodes.downstream, node)[below]),
+        area_km2=drainage.upstream_km2.flat[cells],
+        stated_area_km2=np.array([gauge.area_km2 for gauge in table.gauges]),
+        moved_km=moved_km,
+        lon=lon,
+        lat=lat,
+    )
 
 
 def _with_dams(graph: BasinGraph, dams: DamSites, listed: DamTable, say: Callable[[str], None]) -> BasinGraph:
@@ -63,24 +111,3 @@ def _with_dams(graph: BasinGraph, dams: DamSites, listed: DamTable, say: Callabl
     flags = regulated(dams, graph.gauges, graph.downstream)
     say(f"regulated gauges ({REGULATED_RULE}): {', '.join(graph.gauges.id[flags]) or 'none'}")
     return replace(graph, dams=dams, gauges=replace(graph.gauges, regulated=flags))
-
-
-def _route_and_snap(
-    raster: Raster, terrain: Terrain, table: GaugeTable, radius_km: float, cell_km2: float
-) -> tuple[routing.Drainage, np.ndarray, np.ndarray]:
-    """Take the likeliest drainage, unless the stated areas speak clearly for the other."""
-    around = snapping.surroundings(table, raster, radius_km)
-    outlets = [
-        (near.rows, near.cols) for near, gauge in zip(around, table.gauges, strict=True) if not gauge.downstream_id
-    ]
-    stated = np.array([gauge.area_km2 for gauge in table.gauges])
-    best, least_miss = None, np.inf
-    for drainage in [routing.from_d8(raster)] if terrain.d8 else routing.from_dem(raster, terrain.edge, outlets):
-        cells, moved_km = snapping.snap(table, around, drainage.upstream_km2, cell_km2)
-        misses = np.nan_to_num(np.abs(np.log(drainage.upstream_km2.flat[cells] / stated)))
-        if misses.sum() < least_miss - CLOSE_AREA_MISS:
-            best, least_miss = (drainage, cells, moved_km), misses.sum()
-        if misses.max() <= CLOSE_AREA_MISS:
-            break
-    assert best is not None
-    return best

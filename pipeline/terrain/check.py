@@ -1,30 +1,75 @@
 """Step 4: holding the network to what the gauge table states."""
 
+from collections.abc import Callable
+
+import numpy as np
 import pandas as pd
 
+from pipeline.conf.terrain import Terrain
 from pipeline.errors import InputError
 from pipeline.sources.gauges import GaugeTable
 from pipeline.terrain.graph import GaugeSites
+from pipeline.terrain.routing import Drainage
 from pipeline.terrain.snapping import AREA_TOLERANCE
 
 
-def check(table: GaugeTable, sites: GaugeSites, accepted: tuple[str, ...]) -> None:
-    faults = []
+class DisagreementError(InputError):
+    """The inputs are sound, but the network that they give is not the one that the gauge table states."""
+
+
+def check(
+    table: GaugeTable, sites: GaugeSites, accepted: tuple[str, ...], terrain: Terrain, say: Callable[[str], None]
+) -> None:
+    faults, misnested = [], False
     for gauge, area, below, moved in zip(table.gauges, sites.area_km2, sites.downstream, sites.moved_km, strict=True):
+        if gauge.id in accepted:
+            continue
         problems = []
         if abs(miss := area / gauge.area_km2 - 1) > AREA_TOLERANCE:
             problems.append(f"area off by {miss:+.0%}")
         found = sites.id[below] if below >= 0 else ""
         if gauge.downstream_id not in (None, found):
             problems.append(f"wrong nesting: drains to {found or 'no gauge'}, not to {gauge.downstream_id or 'none'}")
-        if problems and gauge.id not in accepted:
+            misnested = True
+        if problems:
             faults.append((gauge.id, area, gauge.area_km2, moved, "; ".join(problems)))
-    if faults:
-        listing = pd.DataFrame(faults, columns=["id", "area_km2", "stated_area_km2", "moved_km", "problem"])
+    if terrain.fit_to_gauges:
+        say("terrain: fitted to the gauges, so areas and nesting agree by construction and do not check the network")
+    if not faults:
+        return
+    listing = pd.DataFrame(faults, columns=["id", "area_km2", "stated_area_km2", "moved_km", "problem"])
+    disagrees = (
+        f"disagrees with {len(faults)} of {len(table.gauges)} gauges\n"
+        f"{listing.to_string(index=False, float_format='%.1f')}"
+    )
+    if terrain.method == "paper":
+        say(f"flagged: the network of basin.terrain.method=paper is used as it is, and {disagrees}")
+    elif terrain.fit_to_gauges and not misnested:
+        say(f"flagged: the fitted network still {disagrees}")
+    else:
+        raise DisagreementError(f"{table.path}: the river network {disagrees}\n{_advice(terrain)}")
+
+
+def _advice(terrain: Terrain) -> str:
+    for_a_dem = (
+        "On a coarse or flat DEM, burn in mapped rivers with basin.terrain.rivers=FILE, or shape the network to the "
+        "stated areas and links with basin.terrain.fit_to_gauges=true. "
+    )
+    return (
+        "Check their positions, areas and downstream_id. Then try a larger basin.gauges.snap_km, or a finer raster "
+        f"that holds the whole basin. {for_a_dem if terrain.dem and not terrain.fit_to_gauges else ''}"
+        "If the network is right (karst, potholes), list them in basin.gauges.accept; "
+        "to drop them, in basin.gauges.exclude."
+    )
+
+
+def require_unnested(table: GaugeTable, drainage: Drainage, cells: np.ndarray) -> None:
+    """A table without links is fitted as separate rivers, which is wrong if the terrain joins them."""
+    if table.gauges[0].downstream_id is not None:
+        return
+    below = drainage.flow.basins(idxs=cells).flat[drainage.flow.idxs_ds[cells]].astype(int) - 1
+    for index in np.flatnonzero((below >= 0) & (below != np.arange(len(cells)))):
         raise InputError(
-            f"{table.path}: the river network disagrees with {len(faults)} of {len(table.gauges)} gauges\n"
-            f"{listing.to_string(index=False, float_format='%.1f')}\n"
-            "Check their positions, areas and downstream_id. Then try a larger basin.gauges.snap_km, or a finer raster "
-            "that holds the whole basin. If the network is right (karst, potholes), list them in basin.gauges.accept; "
-            "to drop them, in basin.gauges.exclude."
+            f"{table.path}: basin.terrain.fit_to_gauges needs the column downstream_id filled in: "
+            f"gauge {table.gauges[index].id} seems to drain to {table.gauges[below[index]].id}"
         )

@@ -9,7 +9,7 @@ from pipeline.sources.dams import DamTable
 from pipeline.sources.gauges import GaugeTable
 from pipeline.terrain import snapping
 from pipeline.terrain.graph import DamSites, GaugeSites, first_gauge_below
-from pipeline.terrain.routing import Drainage
+from pipeline.terrain.routing import NEIGHBOURS, Drainage
 from pipeline.terrain.upscaling import Nodes, lon_lat
 
 LARGE_M3, REGULATED_SHARE = 3e6, 0.8
@@ -98,8 +98,8 @@ class _Reach:
     ) -> "_Reach":
         to, width, course = drainage.flow.idxs_ds, drainage.lattice.shape[1], [cell]
         for _ in range(int(length_km / min(spacing)) + 1):
-            beside = [course[0] + down * width + across for down in (-1, 0, 1) for across in (-1, 0, 1)]
-            if feeders := [c for c in beside if 0 <= c < len(to) and to[c] == course[0] != c]:
+            beside = [course[0] + down * width + across for down, across in NEIGHBOURS]
+            if feeders := [c for c in beside if 0 <= c < len(to) and to[c] == course[0]]:
                 course.insert(0, max(feeders, key=lambda c: drainage.upstream_km2.flat[c]))
             if to[course[-1]] != course[-1]:
                 course.append(int(to[course[-1]]))

@@ -18,7 +18,7 @@ D8_CODES = (1, 2, 4, 8, 16, 32, 64, 128)
 D8_PITS = (0, 255)
 D8_NODATA = 247
 EIGHT_NEIGHBOURS = np.ones((3, 3), bool)
-LOWEST_LAND_M, HIGHEST_LAND_M = -450, 30_000  # beyond these lie undeclared nodata values
+NEIGHBOURS = [(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1) if down or across]
 COAST_M = 2
 # On a divide, most of the rim stands above the land beside it (half does on a random cut), and walling it in
 # floods little: the mean added depth is given here over the standard deviation of the elevations.
@@ -45,7 +45,7 @@ def from_d8(raster: Raster) -> Drainage:
             "(1 is east, then 2, 4, ... 128 clockwise; 0 is an outlet)"
         )
     try:
-        drainage = _drainage(codes.astype(np.uint8), raster.lattice, None)
+        drainage = drainage_of(codes.astype(np.uint8), raster.lattice, None)
     except ValueError as error:
         raise InputError(f"{raster.path}: is no drainage network ({error})") from error
     if not drainage.flow.isvalid:
@@ -53,28 +53,33 @@ def from_d8(raster: Raster) -> Drainage:
     return drainage
 
 
-def from_dem(raster: Raster, edge: str, outlet_gauges: list[Neighbourhood]) -> Iterator[Drainage]:
-    """The ways in which the DEM may drain, the likeliest first.
+def from_dem(
+    raster: Raster, burn_m: np.ndarray | float, edge: str, outlet_gauges: list[Neighbourhood]
+) -> Iterator[np.ndarray]:
+    """The D8 codes of each way in which a DEM without voids may drain, the likeliest first.
 
     Nodata around the land is either the cut along a divide, which water must not cross, or the sea or an
     arbitrary border, which it must.
     """
-    elevation = _without_voids(raster)
+    elevation = raster.values
     land = np.pad(~np.isnan(elevation), 2)
     rim = land & ~ndimage.binary_erosion(land, EIGHT_NEIGHBOURS)
     padded = np.pad(elevation, 2, constant_values=np.nan)
     low, high = np.nanmin(elevation) - 1000, np.nanmax(elevation) + 1000
+
+    def filled(outside: np.ndarray | float) -> np.ndarray:
+        return _fill(np.where(land, np.pad(elevation - burn_m, 2), outside))
+
     surfaces = []
     if edge != "outlet":
-        surfaces.append(_fill(np.where(land, padded, low)))
+        surfaces.append(filled(low))
     if edge == "outlet" or (edge == "auto" and np.isnan(elevation).any()):
-        wall = _wall(land, _exits(padded, rim, outlet_gauges))
-        surfaces.append(_fill(np.where(land, padded, np.where(wall, high, low))))
+        surfaces.append(filled(np.where(_wall(land, _exits(padded, rim, outlet_gauges)), high, low)))
     if len(surfaces) == 2 and _is_divide(padded, rim, (surfaces[1] - surfaces[0])[land].mean()):
         surfaces.reverse()
     del padded
     while surfaces:
-        yield _drainage(_directions(surfaces.pop(0), land, rim, raster), raster.lattice, elevation)
+        yield _directions(surfaces.pop(0), land, rim, raster)
 
 
 def _is_divide(elevation: np.ndarray, rim: np.ndarray, flooding_m: float) -> bool:
@@ -82,18 +87,6 @@ def _is_divide(elevation: np.ndarray, rim: np.ndarray, flooding_m: float) -> boo
     total, share = (ndimage.uniform_filter(values, 7)[rim] for values in (np.nan_to_num(elevation), land.astype(float)))
     ridge_share = np.mean(elevation[rim] > total / share)
     return bool(ridge_share >= LEAST_RIDGE_SHARE and flooding_m <= MOST_FLOODING * np.nanstd(elevation))
-
-
-def _without_voids(raster: Raster) -> np.ndarray:
-    elevation = np.where((raster.values < LOWEST_LAND_M) | (raster.values > HIGHEST_LAND_M), np.nan, raster.values)
-    missing = np.isnan(elevation)
-    if missing.all() or np.nanmin(elevation) == np.nanmax(elevation):
-        raise InputError(f"{raster.path}: has no relief to route water on")
-    voids = ndimage.binary_fill_holes(~missing) & missing
-    if voids.any():
-        rows, cols = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
-        elevation[voids] = elevation[rows[voids], cols[voids]]
-    return elevation
 
 
 def _exits(elevation: np.ndarray, rim: np.ndarray, outlet_gauges: list[Neighbourhood]) -> np.ndarray:
@@ -148,7 +141,7 @@ def _directions(surface: np.ndarray, land: np.ndarray, rim: np.ndarray, raster: 
     )
 
 
-def _drainage(codes: np.ndarray, lattice: Lattice, elevation_m: np.ndarray | None) -> Drainage:
+def drainage_of(codes: np.ndarray, lattice: Lattice, elevation_m: np.ndarray | None) -> Drainage:
     flow = pyflwdir.from_array(codes, "d8")
     cell_km2 = np.where(codes == D8_NODATA, 0, lattice.cell_area_km2())
     return Drainage(flow, flow.accuflux(cell_km2), cell_km2, lattice, elevation_m)

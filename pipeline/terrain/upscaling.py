@@ -4,6 +4,7 @@ pyflwdir picks one outlet cell on the main stream of each coarse cell, and every
 the land that drains to its outlet before any other, so areas and nesting are exactly those of the raster.
 """
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -12,6 +13,8 @@ from affine import Affine
 from pipeline.sources.raster import GEOD
 from pipeline.terrain.graph import Footprint
 from pipeline.terrain.routing import Drainage
+
+BLOCK_CELLS = 2_000_000
 
 
 @dataclass(frozen=True)
@@ -56,27 +59,35 @@ def _on_one_river(drainage: Drainage, one: int, other: int, most_cells: int) -> 
 
 def describe(drainage: Drainage, nodes: Nodes) -> dict[str, np.ndarray]:
     """Each node's area, centre and static attributes."""
-    inside = nodes.of_cell >= 0
-    node, weight = nodes.of_cell[inside], drainage.cell_km2[inside]
-    area = np.bincount(node, weight)
-
-    def mean(values: np.ndarray) -> np.ndarray:
-        return np.bincount(node, weight * values) / area
-
-    rows, cols = np.nonzero(inside)
-    lon, lat = drainage.lattice.position(mean(rows + 0.5), mean(cols + 0.5))
+    height, width = drainage.lattice.shape
+    blocks = np.array_split(np.arange(height), min(height, math.ceil(height * width / BLOCK_CELLS)))
+    area, *means = np.sum([_weighted_sums(drainage, nodes, block[0], block[-1] + 1) for block in blocks], 0)
+    rows, cols, *relief = means / area
+    lon, lat = drainage.lattice.position(rows, cols)
     reach = _reach_km(drainage, nodes)
     to_outlet = reach.copy()
     for index in reversed(np.flatnonzero(nodes.downstream >= 0)):
         to_outlet[index] += to_outlet[nodes.downstream[index]]
     described = {"area_km2": area, "lon": lon, "lat": lat, "reach_km": reach, "to_outlet_km": to_outlet}
     described["upstream_area_km2"] = drainage.upstream_km2.flat[nodes.outlet_cell]
-    if drainage.elevation_m is not None:
-        rise = np.gradient(drainage.elevation_m, *(1e3 * km for km in drainage.lattice.central_spacing_km()))
-        slope = np.hypot(rise[0][inside], rise[1][inside])
-        known = np.maximum(mean(~np.isnan(slope)), 1e-9)  # cells on the rim have no slope
-        described |= {"elevation_m": mean(drainage.elevation_m[inside]), "slope": mean(np.nan_to_num(slope)) / known}
+    if relief:
+        elevation, slope, known = relief
+        described |= {"elevation_m": elevation, "slope": slope / np.maximum(known, 1e-9)}
     return described
+
+
+def _weighted_sums(drainage: Drainage, nodes: Nodes, top: int, bottom: int) -> list[np.ndarray]:
+    """Over these rows, by node and weighted by area: 1, the row, the column, and what a DEM gives."""
+    inside = nodes.of_cell[top:bottom] >= 0
+    rows, cols = np.nonzero(inside)
+    values = [1, rows + top + 0.5, cols + 0.5]
+    if drainage.elevation_m is not None:
+        halo = min(top, 1)
+        spacing_m = (1e3 * km for km in drainage.lattice.central_spacing_km())
+        slope = np.hypot(*np.gradient(drainage.elevation_m[top - halo : bottom + 1], *spacing_m))[rows + halo, cols]
+        values += [drainage.elevation_m[top:bottom][inside], np.nan_to_num(slope), ~np.isnan(slope)]  # none on the rim
+    node, weight = nodes.of_cell[top:bottom][inside], drainage.cell_km2[top:bottom][inside]
+    return [np.bincount(node, weight * value, len(nodes.downstream)) for value in values]
 
 
 def _reach_km(drainage: Drainage, nodes: Nodes) -> np.ndarray:
