@@ -2,6 +2,7 @@ import numpy as np
 import pandas as pd
 import pytest
 import rasterio
+from affine import Affine
 from hypothesis import given, settings
 from hypothesis import strategies as st
 from scipy import ndimage
@@ -9,7 +10,7 @@ from scipy import ndimage
 from pipeline.conf.terrain import Gauges, Terrain
 from pipeline.errors import InputError
 from pipeline.simulation.landscape import make_landscape, place_gauges
-from pipeline.sources import raster
+from pipeline.terrain import upscaling
 from pipeline.terrain.build import build_graph
 from tests.pipeline.terrain.valleys import COLS, ROWS, build, gauge, valley
 from tests.support import write_raster
@@ -108,10 +109,22 @@ def test_bad_terrain_is_refused_by_name(tmp_path, values, options, message):
         build(tmp_path, values, [gauge("a", 59, 30)], **options)
 
 
-def test_a_raster_past_the_size_limit_is_refused(tmp_path, monkeypatch):
-    monkeypatch.setattr(raster, "MAX_CELLS", 1000)
-    with pytest.raises(InputError, match="61 x 60 cells, over the limit"):
-        build(tmp_path, valley(), [gauge("a", 59, 30)])
+def test_a_raster_past_the_size_limit_is_refused_before_it_is_loaded(tmp_path):
+    placed = {"crs": "EPSG:32632", "transform": Affine.scale(2, -2), "dtype": "float32"}
+    with rasterio.open(tmp_path / "t.tif", "w", "GTiff", 200_000, 100_000, 1, **placed, tiled=True, sparse_ok=True):
+        pass
+    with pytest.raises(InputError, match=r"200000 x 100000 cells, over the limit .* crop it"):
+        build_graph(Terrain(dem=tmp_path / "t.tif", cell_km=1), Gauges(file=tmp_path / "g.csv"))
+
+
+def test_nodes_are_described_alike_in_one_block_of_rows_and_in_many(tmp_path, monkeypatch):
+    dem = valley() + np.sin(ROWS) / 4
+    whole = build(tmp_path, dem, [gauge("a", 50, 30)])
+    monkeypatch.setattr(upscaling, "BLOCK_CELLS", 100)
+    pieces = build(tmp_path, dem, [gauge("a", 50, 30)])
+    assert pieces.fingerprint == whole.fingerprint
+    for name, values in whole.attributes.items():
+        np.testing.assert_allclose(pieces.attributes[name], values)
 
 
 def test_the_moselles_clipped_dem_gives_the_reference_area(real_data, tmp_path):
