@@ -13,6 +13,7 @@ from pipeline import cli
 from pipeline.conf.load import load, split_arguments
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
+from pipeline.fetching.missing import require_raw_files
 from pipeline.inference.hindcast import load_run
 from pipeline.training.run import latest_checkpoint, plan_run, settle_run
 
@@ -29,8 +30,8 @@ def launch(stages: list[str], settings: Settings, arguments: list[str]) -> None:
     per_node = tasks_per_node(settings, on_slurm)
     ranks, runs = settings.nodes * per_node, sweep_runs(settings, arguments)
     loaded = [load(Settings, run) for run in runs]
-    for run in loaded:
-        _check(stages, run, ranks)
+    for run, own in zip(loaded, runs, strict=True):
+        _check(stages, run, own, ranks)
     by_basin = list({run.basin_folder: own for run, own in zip(loaded, runs, strict=True)}.values())
     plans = {stage: by_basin if stage == "preprocess" else runs for stage in stages}
     if on_slurm:
@@ -125,14 +126,10 @@ def require_writable(folder: Path) -> None:
         raise InputError(f"{folder}: cannot be written ({existing}: {error.strerror}); choose another out=") from error
 
 
-def _check(stages: list[str], settings: Settings, ranks: int) -> None:
+def _check(stages: list[str], settings: Settings, arguments: list[str], ranks: int) -> None:
     require_writable(settings.run_folder)
     if stages[0] == "preprocess":
-        from pipeline.sources.paths import named_files
-
-        basin = settings.basin
-        for section in (basin.terrain, basin.gauges, basin.discharge, *basin.forcing.values()):
-            named_files(section)
+        require_raw_files(settings.basin, arguments)
         if "train" in stages:
             batch = settle_run(settings, ranks, latest_checkpoint(settings.run_folder, cli.say)[0]).train.batch
             cli.say(f"{settings.run_folder}: {ranks} ranks, batch {batch}; preprocessing settles the steps per epoch")

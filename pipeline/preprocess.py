@@ -14,10 +14,8 @@ from pipeline.sources.simulated import is_simulated
 
 def main(settings: Settings, arguments: list[str]) -> None:
     if settings.launches:
-        from pipeline.launch import launch, sweep_runs
+        from pipeline.launch import launch
 
-        for run in sweep_runs(settings, arguments):
-            require_raw_files(load(Settings, run).basin, run)
         return launch(["preprocess"], settings, arguments)
     require_raw_files(settings.basin, arguments)
     from pipeline.store.prepare import prepare

@@ -20,7 +20,7 @@ from affine import Affine
 
 from hpc.signals import STOP_SIGNALS
 from pipeline.conf.load import load
-from pipeline.conf.settings import ScalingSettings, Settings
+from pipeline.conf.settings import CompareSettings, ScalingSettings, Settings
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -53,7 +53,7 @@ def call(command, *arguments):
     arguments = [str(argument) for argument in arguments]
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
-        settings = load(ScalingSettings if command == "scaling" else Settings, arguments)
+        settings = load({"scaling": ScalingSettings, "compare": CompareSettings}.get(command, Settings), arguments)
         importlib.import_module(f"pipeline.{command}").main(settings, arguments)
     finally:
         for number, handler in handlers.items():

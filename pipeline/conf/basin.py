@@ -25,7 +25,7 @@ PeriodName = Literal["train", "val", "test"]
 PERIOD_NAMES: tuple[PeriodName, ...] = ("train", "val", "test")
 
 
-def _seconds(step: str) -> int:
+def step_seconds(step: str) -> int:
     match = re.fullmatch(r"([1-9]\d*)(min|h|d)", step.lower())
     seconds = int(match[1]) * {"min": 60, "h": 3600, "d": DAY_S}[match[2]] if match else 0
     if not seconds or DAY_S % seconds:
@@ -102,7 +102,7 @@ class Basin(Section):
     @field_validator("step")
     @classmethod
     def _divides_a_day(cls, step: str) -> str:
-        _seconds(step)
+        step_seconds(step)
         return step
 
     @field_validator("forcing", mode="before")
@@ -121,4 +121,4 @@ class Basin(Section):
 
     @property
     def step_s(self) -> int:
-        return _seconds(self.step)
+        return step_seconds(self.step)

@@ -7,7 +7,7 @@ import torch
 
 from hpc.group import Group
 from hpc.ranks import share
-from pipeline.conf.basin import PERIOD_NAMES, Basin, Periods, Window
+from pipeline.conf.basin import PERIOD_NAMES, Basin, Periods, Window, step_seconds
 from pipeline.conf.settings import Model, Settings
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared, open_prepared
@@ -53,7 +53,7 @@ def load_run(settings: Settings) -> tuple[Checkpoint, Prepared, Basin]:
         raise InputError(f"{path}: was trained on another graph than {settings.basin_folder / 'graph.h5'}")
     prepared.require_matching(settings.basin)
     trained = checkpoint.config["basin"]
-    if settings.basin.model_copy(update={"step": trained["step"]}).step_s != prepared.index.step_s:
+    if step_seconds(trained["step"]) != prepared.index.step_s:
         raise InputError(f"{path}: was trained on steps of {trained['step']}, not {settings.basin.step}")
     if absent := set(checkpoint.scalers["forcing"]) - set(prepared.index.shards):
         raise InputError(f"{path}: needs {', '.join(sorted(absent))}, which the basin no longer has")

@@ -3,6 +3,7 @@
 import numpy as np
 import pandas as pd
 
+from pipeline.conf.basin import DAY_S
 from pipeline.inference.hindcast import Hindcast
 from pipeline.inference.stitch import stitch
 from pipeline.metrics import score
@@ -52,14 +53,19 @@ def _marked(table: pd.DataFrame, cast: Hindcast) -> pd.DataFrame:
     return table.assign(data="simulated") if cast.simulated else table
 
 
+def headline_leads(last: int, step_s: int) -> dict[int, str]:
+    """The few leads to print, and their labels."""
+    daily = step_s == DAY_S
+    leads = sorted({lead for lead in ((1, 3, 5) if daily else (1, 6, 12, 24, 48)) if lead < last} | {last})
+    return {lead: f"{lead} d" if daily else f"{lead * step_s / 3600:g} h" for lead in leads}
+
+
 def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> str:
     """A few leads' NSE for the terminal."""
-    last, daily = cast.forecast.shape[2], cast.step_s == 86_400
-    leads = sorted({lead for lead in ((1, 3, 5) if daily else (1, 6, 12, 24, 48)) if lead < last} | {last})
+    leads = headline_leads(cast.forecast.shape[2], cast.step_s)
     shown = by_lead[by_lead.lead.isin(leads)]
     cells = [f"{model:.3f} ({held:.3f})" for model, held in zip(shown.nse, shown.persistence_nse, strict=True)]
-    labels = [f"{lead} d" if daily else f"{lead * cast.step_s / 3600:g} h" for lead in leads]
-    table = pd.DataFrame(np.reshape(cells, (-1, len(leads))), cast.gauge_ids, labels)
+    table = pd.DataFrame(np.reshape(cells, (-1, len(leads))), cast.gauge_ids, list(leads.values()))
     pooled = ", ".join(f"{row.forecast} {row.nse:.3f}" for row in summary[summary.gauge == ""].itertuples())
     return (
         f"NSE by gauge and lead, with persistence in brackets{', on SIMULATED data' * cast.simulated}\n"

@@ -17,7 +17,7 @@ from pipeline.training.plan import Plan, make_plan, settle_batch
 
 BEST, LAST, PREVIOUS = "best.pt", "last.pt", "previous.pt"
 _DEFINING = ("seed", "model.", "train.", "basin.step", "basin.periods.", "basin.months", "basin.window.")
-_FREE_ON_RESUME = ("train.micro_batch", "train.least_batch", "train.checkpoint_minutes")
+FREE_ON_RESUME = ("train.micro_batch", "train.least_batch", "train.checkpoint_minutes")
 
 
 def config_of(settings: Settings) -> dict[str, Any]:
@@ -63,7 +63,7 @@ def settle_run(settings: Settings, ranks: int, earlier: Checkpoint | None) -> Se
     """The settings with their batch settled. They must be those of `earlier`, if the run has begun."""
     settings = settle_batch(settings, ranks, earlier.config["train"]["batch"] if earlier else None)
     was, now = flattened(earlier.config if earlier else {}), flattened(config_of(settings))
-    defining = [key for key in was if key in now and key.startswith(_DEFINING) and key not in _FREE_ON_RESUME]
+    defining = [key for key in was if key in now and key.startswith(_DEFINING) and key not in FREE_ON_RESUME]
     if differences := [f"{key} was {was[key]}, is {now[key]}" for key in defining if was[key] != now[key]]:
         raise _another_run(settings, "; ".join(differences))
     return settings

@@ -1,0 +1,88 @@
+"""Finding evaluated runs, and grouping those that differ only in their seed."""
+
+import fnmatch
+import json
+import os
+import re
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import xarray as xr
+
+from pipeline.conf.basin import step_seconds
+from pipeline.conf.load import flattened
+from pipeline.conf.schema import nearest
+from pipeline.conf.settings import CompareSettings, Evaluate
+from pipeline.errors import InputError, reading
+from pipeline.inference.netcdf import FORMAT_VERSION
+from pipeline.store.hdf5 import require_known_format
+from pipeline.training.checkpoint import load_checkpoint
+from pipeline.training.run import BEST, FREE_ON_RESUME
+
+
+@dataclass(frozen=True)
+class Run:
+    name: str
+    path: Path  # of its forecasts
+    forecasts: xr.DataArray  # not yet read
+    config: dict[str, Any]  # by dotted key
+    variant: tuple[str, str]  # the graph, and how it was evaluated
+    mean_discharge: xr.DataArray  # of the training period
+    simulated: bool
+
+
+def find_runs(settings: CompareSettings) -> list[Run]:
+    root, part = settings.out / settings.basin.name / "runs", Evaluate(period=settings.period).subfolder
+    evaluated = sorted(run.name for run in root.glob("*") if (run / part / "forecasts.nc").is_file())
+    if not evaluated and not settings.runs:
+        raise InputError(f"{root}: no run has been evaluated on the {settings.period} period")
+    folders: dict[Path, str] = {}
+    for wanted in settings.runs or ("*",):
+        found = {root / name / part: name for name in fnmatch.filter(evaluated, wanted)}
+        paths = [path for path in (root / wanted, Path(wanted)) if "/" in wanted and (path / "forecasts.nc").is_file()]
+        if not found and not paths:
+            hint = f"; did you mean {nearest(wanted, evaluated)}?" if evaluated else ""
+            raise InputError(f"runs: {wanted} is no run evaluated on the {settings.period} period{hint}")
+        folders |= {folder.resolve(): name for folder, name in (found or {paths[0]: wanted}).items()}
+    return [_open(folder, name) for folder, name in folders.items()]
+
+
+def by_experiment(runs: list[Run]) -> dict[str, list[Run]]:
+    """Runs with the same settings but for the seed, under what their names share."""
+    groups: dict[str, dict[int, Run]] = {}
+    for run in runs:
+        shared = {key: value for key, value in run.config.items() if key not in ("seed", *FREE_ON_RESUME)}
+        seeds = groups.setdefault(json.dumps([shared, run.variant], sort_keys=True), {})
+        if twin := seeds.get(run.config["seed"]):  # a repeat is no second seed, and would narrow the spread
+            groups[str(run.path)] = {twin.config["seed"]: run}
+        else:
+            seeds[run.config["seed"]] = run
+    members = [list(seeds.values()) for seeds in groups.values()]
+    stems = [_stem(group) for group in members]
+    return {
+        stem if stem and stems.count(stem) == 1 else " + ".join(run.name for run in group): group
+        for stem, group in zip(stems, members, strict=True)
+    }
+
+
+def _stem(group: list[Run]) -> str:
+    unseeded = {re.sub(r"-seed=\d+", "", run.name) for run in group}
+    if len(unseeded) == 1:
+        return unseeded.pop()
+    return os.path.commonprefix(list(unseeded)).rstrip("-_=. ")  # noqa: RUF071
+
+
+def _open(folder: Path, name: str) -> Run:
+    path, own = folder / "forecasts.nc", folder if (folder / BEST).exists() else folder.parent
+    with reading(path, "forecasts", ValueError, KeyError):
+        file = xr.open_dataset(path, engine="netcdf4", cache=False)
+        require_known_format(path, file.attrs["format_version"], FORMAT_VERSION)
+    checkpoint = load_checkpoint(own / BEST)
+    # Raw files may have moved between two seeds; the fingerprints say whether they changed.
+    config = flattened({key: value for key, value in checkpoint.config.items() if key != "basin"})
+    basin = checkpoint.config["basin"]
+    config |= {"step_s": step_seconds(basin["step"]), "window": basin["window"], "train": basin["periods"]["train"]}
+    mean = xr.DataArray(checkpoint.scalers["mean_discharge"].numpy(), {"gauge": file["gauge"].values})
+    variant = (checkpoint.graph_fingerprint + checkpoint.data_fingerprint, str(folder.relative_to(own)))
+    return Run(name, path, file["discharge"], config, variant, mean, checkpoint.simulated)
