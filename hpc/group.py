@@ -1,6 +1,7 @@
 """A torch process group that picks its device, and whose ranks fail together."""
 
 import contextlib
+import gc
 import os
 import socket
 import subprocess
@@ -36,9 +37,13 @@ class Group:
     def sum(self, values: list[float]) -> list[float]:
         if not self.joined:
             return values
-        tensor = torch.tensor(values, dtype=torch.float64, device=self.device)
-        dist.all_reduce(tensor)
-        return tensor.tolist()
+        return self.sum_on_device(torch.tensor(values, dtype=torch.float64, device=self.device)).tolist()
+
+    def sum_on_device(self, values: torch.Tensor) -> torch.Tensor:
+        """In place, and with no wait for the device."""
+        if self.joined:
+            dist.all_reduce(values)
+        return values
 
     def from_first(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0, and hand its result to all."""
@@ -117,6 +122,8 @@ def process_group(device: str, timeout_minutes: float) -> Iterator[Group]:
             raise ClusterError(f"rank {place.rank} failed: {error}") from error
         raise
     finished.set()
+    if gpu:
+        gc.collect()  # NCCL waits for every CUDA graph that holds its communicator
     dist.destroy_process_group()
 
 

@@ -1,7 +1,22 @@
 """Settings that change how fast a model runs, and not what it computes."""
 
+from importlib.util import find_spec
+from typing import Literal
+
+from pydantic import field_validator
+
 from pipeline.conf.section import Section
 
 
 class Speed(Section):
-    pass
+    kernels: Literal["auto", "plain", "triton"] = "auto"
+    """`auto` is fused kernels on a CPU and plain torch on a GPU; `triton` has never run on a GPU."""
+    cuda_graph: bool = False
+    """Replay the training step from one CUDA graph; has never run on a GPU."""
+
+    @field_validator("kernels")
+    @classmethod
+    def _installed(cls, kernels: str) -> str:
+        if kernels == "triton" and not find_spec("triton"):
+            raise ValueError("needs Triton, which comes with torch for CUDA")
+        return kernels

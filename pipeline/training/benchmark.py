@@ -61,7 +61,7 @@ def time_step(settings: BenchSettings, device: torch.device) -> dict[str, object
     model = build_model(settings.model, network, 1, window)
     micro_batch = settings.micro_batch or fitting_batch(settings.model, network, window, device)
     nodes = gauges if trait(settings.model, "lumped") else nodes
-    engine = Engine(model, train, micro_batch, Group(0, 1, device))
+    engine = Engine(model, train, micro_batch, Group(0, 1, device), settings.speed)
     with device:
         past, ahead = torch.rand(batch, window.past, gauges), torch.rand(batch, window.future, gauges)
         inputs = Inputs(torch.rand(batch, window.past, nodes, 1), past, torch.ones_like(past), ahead)
@@ -69,8 +69,7 @@ def time_step(settings: BenchSettings, device: torch.device) -> dict[str, object
     ms = []
     for _ in range(WARM_UP_STEPS + settings.runs):
         started = clock(device)
-        engine.backward(Batch(inputs, target, torch.ones_like(target)), target.numel())
-        engine.update(train.lr)
+        engine.step(Batch(inputs, target, torch.ones_like(target)), target.numel(), train.lr)
         ms.append(1e3 * (clock(device) - started))
     median = statistics.median(ms[WARM_UP_STEPS:])
     return {

@@ -44,7 +44,7 @@ class Learner:
         network = network_of(graph, self.views)
         model = build_model(settings.model, network, len(plan.scaler.forcing), window)
         fitting = fitting_batch(settings.model, network, window, group.device)
-        self.engine = Engine(model, settings.train, settings.train.micro_batch or fitting, group)
+        self.engine = Engine(model, settings.train, settings.train.micro_batch or fitting, group, settings.speed)
 
     def order(self, epoch: int) -> EpochOrder:
         sampler = self.plan.sampler
@@ -74,18 +74,14 @@ class Learner:
         torch.manual_seed(
             int(np.random.SeedSequence([self.plan.settings.seed, done_steps, group.rank]).generate_state(1)[0])
         )
-        error, norm = self.engine.backward(batch, targets)
-        own = [error.item() if rank == group.rank else 0.0 for rank in range(group.size)]
-        summed = group.sum([*own, *votes])
-        errors, cast = summed[: group.size], summed[group.size :]
-        if not math.isfinite(sum(errors) + norm.item()):
+        errors, norm, cast = self.engine.step(batch, targets, self.learning_rate(done_steps), votes)
+        if not math.isfinite(sum(errors) + norm):
             ranks = ", ".join(str(rank) for rank, value in enumerate(errors) if not math.isfinite(value))
             what = f"loss on rank {ranks}" if ranks else "gradient"
             raise ClusterError(
                 f"non-finite {what} at step {done_steps + 1}; checkpoints are intact; try a lower train.lr"
             )
-        self.engine.update(self.learning_rate(done_steps))
-        return sum(errors), [count > 0 for count in cast]
+        return sum(errors), cast
 
     @torch.no_grad()
     def validate(self, stop: StopRequest) -> float | None:

@@ -51,8 +51,13 @@ def _define(function: Any, arity: int, build: Callable[..., Any]) -> None:
     def vector_among(*kinds: Any) -> Vector | None:
         return next((kind for kind in kinds if isinstance(kind, Vector)), None)
 
-    typers = [lambda a: vector_among(a), lambda a, b: vector_among(a, b), lambda a, b, c, d: vector_among(a, b, c, d)]
-    type_callable(function)(lambda _: typers[arity // 2])
+    typers: list[Any] = [
+        lambda a: vector_among(a),
+        lambda a, b: vector_among(a, b),
+        lambda a, b, c, d: vector_among(a, b, c, d),
+    ]
+    declare: Any = type_callable(function)
+    declare(lambda _: typers[arity // 2])
 
     def lower(context: Any, builder: Any, signature: Any, args: Any) -> Any:
         dtype = signature.return_type.dtype

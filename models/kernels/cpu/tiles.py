@@ -13,8 +13,9 @@ from torch import Tensor
 from models.kernels.cpu.lanes import LANES, full, get, put, read_block, transpose_block, write_block
 
 # Without reference counts a slice costs nothing, but compiled code cannot allocate: torch hands it its scratch.
-helper: Any = numba.njit(_nrt=False, error_model="numpy", no_cpython_wrapper=True, no_cfunc_wrapper=True)
-kernel: Any = numba.njit(_nrt=False, error_model="numpy", nogil=True, cache=True, no_cfunc_wrapper=True)
+_OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
+_njit: Any = numba.njit
+helper, kernel = _njit(**_OPTIONS, no_cpython_wrapper=True), _njit(**_OPTIONS, nogil=True, cache=True)
 Array = np.ndarray
 LEAST_JOBS = 16
 
