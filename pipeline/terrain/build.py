@@ -33,8 +33,9 @@ def build_graph(
     around = snapping.surroundings(table, raster, radius_km)
     if terrain.dem:
         raster = elevation.without_voids(raster)
+    original = raster
     if terrain.method == "paper":
-        raster = elevation.resampled(raster, terrain.cell_km)
+        raster = elevation.resampled(original, terrain.cell_km)
     elif terrain.fit_to_gauges:
         raster = fitting.working_raster(raster, table, terrain.cell_km)
     if terrain.method == "paper" or terrain.fit_to_gauges:
@@ -56,7 +57,8 @@ def build_graph(
     graph = BasinGraph(nodes.downstream, own[0], own[1], own[2], attributes, sites)
     if dam_table:
         graph = _with_dams(graph, place_dams(dam_table, table, cells, drainage, nodes, radius_km), dam_table, say)
-    return graph, upscaling.footprint(drainage, nodes)
+    footprint = upscaling.footprint(drainage, nodes)
+    return graph, footprint if raster is original else upscaling.on_land(footprint, original)
 
 
 def _route_and_snap(

@@ -10,7 +10,7 @@ from dataclasses import dataclass
 import numpy as np
 from affine import Affine
 
-from pipeline.sources.raster import GEOD
+from pipeline.sources.raster import GEOD, Raster
 from pipeline.terrain.graph import Footprint
 from pipeline.terrain.routing import Drainage
 
@@ -113,3 +113,16 @@ def footprint(drainage: Drainage, nodes: Nodes) -> Footprint:
     transform = Affine(t.a, 0, t.c + t.a * cols[0], 0, t.e, t.f + t.e * rows[0])
     cropped = nodes.of_cell[rows[0] : rows[-1] + 1, cols[0] : cols[-1] + 1].copy()
     return Footprint(cropped, tuple(transform)[:6], drainage.lattice.crs.to_wkt())
+
+
+def on_land(coarse: Footprint, dem: Raster) -> Footprint:
+    """Trim resampled cells to the DEM's data, since a forcing that is clipped like the DEM covers no more."""
+    parts = min(8, math.ceil(2 * coarse.transform[0] / dem.lattice.transform.a))
+    node = coarse.node.repeat(parts, 0).repeat(parts, 1)
+    wide, _, west, _, high, north = coarse.transform
+    t, (height, width) = dem.lattice.transform, dem.lattice.shape
+    rows = ((north + high / parts * (np.arange(node.shape[0]) + 0.5) - t.f) / t.e).astype(int)[:, None]
+    cols = ((west + wide / parts * (np.arange(node.shape[1]) + 0.5) - t.c) / t.a).astype(int)
+    land = dem.lattice.holds(rows, cols) & ~np.isnan(dem.values[rows.clip(0, height - 1), cols.clip(0, width - 1)])
+    kept = land | ~np.isin(node, node[land])  # a node on a mere sliver of land stays whole
+    return Footprint(np.where(kept, node, -1), (wide / parts, 0, west, 0, high / parts, north), coarse.crs_wkt)

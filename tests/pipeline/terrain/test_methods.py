@@ -11,6 +11,7 @@ from pipeline.conf.load import PACKAGED, load
 from pipeline.conf.settings import Settings
 from pipeline.conf.terrain import Gauges, Terrain
 from pipeline.errors import InputError
+from pipeline.sources.raster import read_raster
 from pipeline.store.graph import read_graph
 from pipeline.terrain.build import build_graph
 from tests.pipeline.terrain.valleys import build, gauge, valley
@@ -78,6 +79,18 @@ def test_the_papers_method_makes_each_coarse_cell_a_node_and_flags_its_misses(tm
     np.testing.assert_allclose(graph.gauges.area_km2, [36, 18], rtol=1e-3)
     assert graph.attributes["elevation_m"][-1] == pytest.approx(valley(24.5)[50:, 20:30].mean(), abs=0.05)
     assert "area off by -60%; wrong nesting" in capsys.readouterr().out
+
+
+@pytest.mark.parametrize("option", [{"method": "paper"}, {"fit_to_gauges": True}])
+def test_a_forcing_clipped_like_the_dem_covers_the_resampled_graph(real_data, option):
+    basin = load(Settings, [f"basin={real_data / 'posina'}"]).basin
+    graph, footprint = build_graph(basin.terrain.model_copy(update=option), basin.gauges)
+    zones = read_raster(basin.forcing["temperature"].zones, None, "zones")
+    rows, cols = np.nonzero(footprint.node >= 0)
+    wide, _, west, _, high, north = footprint.transform
+    at = zones.lattice.locate(west + wide * (cols + 0.5), north + high * (rows + 0.5), zones.lattice.crs)
+    assert np.isfinite(zones.values[tuple(np.array(at, int))]).mean() > basin.forcing["temperature"].min_coverage
+    assert set(footprint.node[rows, cols]) == set(range(len(graph.lon)))
 
 
 def test_the_papers_graph_trains(tiny):
