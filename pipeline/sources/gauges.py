@@ -16,7 +16,7 @@ from pipeline.sources.names import plain
 from pipeline.sources.text import MISSING, NumberReader, Rows
 
 _POSITIONS = [("x", "y"), ("lon", "lat"), ("longitude", "latitude"), ("dec_long_va", "dec_lat_va")]
-_OTHER_NAMES = {"areakm2": "area_km2", "downstreamid": "downstream_id"}
+_OTHER_NAMES = {"areakm2": "area_km2", "downstreamid": "downstream_id", "floodm3s": "flood_m3s"}
 _USGS_NAMES = {"station_nm": "name", "monitoring_location_name": "name", "drain_area_va": "usgs_area_mi2"}
 KM2_PER_MI2 = 1.609344**2
 
@@ -29,6 +29,7 @@ class Gauge:
     y: float
     area_km2: float  # NaN if not stated
     downstream_id: str | None  # "" at a stated outlet; None if the table does not say
+    flood_m3s: float = math.nan  # the flood threshold; NaN if not stated
 
 
 @dataclass(frozen=True)
@@ -72,6 +73,7 @@ def read_gauges(settings: Gauges, terrain_crs: CRS, key: str = "basin.gauges") -
     ids, x, y, area = text("id"), number(position[0]), number(position[1]), number("area_km2")
     if in_mi2:
         area = number("usgs_area_mi2") * KM2_PER_MI2
+    flood = number("flood_m3s")
     numbers.finish()
     spelling = {gauge_id.lower(): gauge_id for gauge_id in ids}
     below = {
@@ -96,8 +98,10 @@ def read_gauges(settings: Gauges, terrain_crs: CRS, key: str = "basin.gauges") -
             raise InputError(f"{where}: gauge {gauge_id} has a latitude of {y[row]:g}")
         if area[row] <= 0:
             raise InputError(f"{where}: gauge {gauge_id} has an area of {area[row]:g}; leave it empty if unknown")
+        if flood[row] <= 0 or math.isinf(flood[row]):
+            raise InputError(f"{where}: gauge {gauge_id} has a flood_m3s of {flood[row]:g}; leave it empty if unknown")
         link = _next_kept(gauge_id, below, settings.exclude, where) if any(below.values()) else None
-        gauges.append(Gauge(gauge_id, name, x[row], y[row], area[row], link))
+        gauges.append(Gauge(gauge_id, name, x[row], y[row], area[row], link, flood[row]))
     if not gauges:
         raise InputError(f"{path}: basin.gauges.exclude leaves no gauge")
 

@@ -222,3 +222,19 @@ def test_links_pass_over_an_excluded_gauge(tmp_path):
 def test_a_bad_gauge_table_is_refused_by_name(tmp_path, old, new, message):
     with pytest.raises(InputError, match=f"g.csv.*{message}"):
         gauges(tmp_path, GAUGES.replace(old, new))
+
+
+def floods(folder, heading, value):
+    (folder / "g.csv").write_text(f"id,lon,lat,{heading}\n01,8,45,{value}\n02,9,46,\n")
+    return [gauge.flood_m3s for gauge in read_gauges(Gauges(file=folder / "g.csv"), WGS84).gauges]
+
+
+@pytest.mark.parametrize(("heading", "read"), [("flood_m3s", 12.5), ("Flood (m³/s)", 12.5), ("flood_cfs", np.nan)])
+def test_a_flood_threshold_is_optional(tmp_path, heading, read):
+    np.testing.assert_equal(floods(tmp_path, heading, 12.5), [read, np.nan])
+
+
+@pytest.mark.parametrize("value", [0, -3])
+def test_a_flood_threshold_is_positive(tmp_path, value):
+    with pytest.raises(InputError, match=f"line 2: gauge 01 has a flood_m3s of {value}"):
+        floods(tmp_path, "flood_m3s", value)
