@@ -1,6 +1,10 @@
 """Where rain forecasts come from."""
 
+from datetime import datetime
 from pathlib import Path
+from typing import Literal, Self
+
+from pydantic import Field, model_validator
 
 from pipeline.conf.section import Section
 
@@ -8,3 +12,29 @@ from pipeline.conf.section import Section
 class RainForecast(Section):
     file: Path
     """NetCDF or GRIB2: a path, a glob or a folder."""
+    variable: str | None = None
+    """The variable or GRIB element that holds rain, if that is in doubt."""
+    units: str | None = None
+    """Needed unless the file states them."""
+    crs: str | None = None
+    """CRS of the grid, if the file has none."""
+    accumulated: bool | None = None
+    """Whether values are totals since the initial time or each step's own, if the file does not say."""
+    bucket_hours: int | None = Field(default=None, gt=0)
+    """For totals that restart from zero, as GEFS's do every 6 hours, if the file does not say."""
+    stamp: Literal["end", "start"] | None = None
+    """Which end of its step a lead marks, if the file does not say; the end, unless lead 0 holds rain."""
+    initial_time: datetime | None = None
+    """For one forecast whose file has only valid times; UTC unless it carries an offset."""
+    nodata: tuple[float, ...] = ()
+    """More values that mean missing."""
+    min_coverage: float = Field(default=1, gt=0, le=1)
+    """Share of the basin that must have data for the rest to take its nearest node's."""
+
+    @model_validator(mode="after")
+    def _counted_one_way(self) -> Self:
+        if self.bucket_hours and self.accumulated is False:
+            raise ValueError("takes bucket_hours only for accumulated rain")
+        if self.stamp == "start" and (self.accumulated or self.bucket_hours):
+            raise ValueError("takes stamp=start only for rain per step")
+        return self

@@ -38,12 +38,10 @@ class Cube:
         time = next((dim for dim in data.dims if data[dim].dtype.kind == "M"), None)
         if time is None or not data.sizes[time] or np.isnat(data[time].values).any():
             raise InputError(f"{path}: {data.name} has no time axis with CF units on the standard calendar")
-        y, x = (_axis(path, data, axis) for axis in "YX")
+        y, x, self.axes = placement(path, file, data, source.crs, key)
         self._dims = (time, y, x)
         if extra := [dim for dim in data.dims if dim not in self._dims and data.sizes[dim] > 1]:
             raise InputError(f"{path}: {data.name} has the extra dimension {extra[0]}; keep only time, y and x")
-        crs = _crs(path, file, data, x, source.crs, key)
-        self.axes = Axes(_centres(path, data[x], crs), _centres(path, data[y], crs), crs)
         self.stamps = _stamps(path, file, data[time], source)
 
     def read(self, rows: np.ndarray, y: slice, x: slice) -> np.ndarray:
@@ -54,6 +52,12 @@ class Cube:
 
 @contextmanager
 def open_cube(path: Path, name: str, source: Forcing, key: str) -> Iterator[Cube]:
+    with open_dataset(path) as file:
+        yield Cube(path, file, name, source, key)
+
+
+@contextmanager
+def open_dataset(path: Path) -> Iterator[xr.Dataset]:
     engine = "zarr" if path.is_dir() else "netcdf4"
     if engine == "netcdf4":
         _refuse_truncated(path)
@@ -62,7 +66,22 @@ def open_cube(path: Path, name: str, source: Forcing, key: str) -> Iterator[Cube
         warnings.catch_warnings(action="ignore"),
         xr.open_dataset(path, engine=engine, cache=False, decode_timedelta=False) as file,
     ):
-        yield Cube(path, file, name, source, key)
+        yield file
+
+
+def placement(path: Path, file: xr.Dataset, data: xr.DataArray, crs: str | None, key: str) -> tuple[str, str, Axes]:
+    """The names of the y and x dimensions, and where the cells lie."""
+    y, x = (_axis(path, data, axis) for axis in "YX")
+    settled = _crs(path, file, data, x, crs, key)
+    return y, x, Axes(_centres(path, data[x], settled), _centres(path, data[y], settled), settled)
+
+
+def is_gridded(data: xr.DataArray) -> bool:
+    return all(_find_axis(data, axis) for axis in "YX")
+
+
+def seconds(times: np.ndarray) -> np.ndarray:
+    return (times + np.timedelta64(500, "ms")).astype("datetime64[s]").astype(np.int64)
 
 
 @contextmanager
@@ -87,16 +106,24 @@ def _refuse_truncated(path: Path) -> None:
 
 
 def _axis(path: Path, data: xr.DataArray, axis: str) -> str:
+    if dim := _find_axis(data, axis):
+        return dim
+    raise InputError(f"{path}: {data.name} has no one-dimensional {axis.lower()} coordinate")
+
+
+def _find_axis(data: xr.DataArray, axis: str) -> str | None:
     for dim in data.dims:
         attrs = data[dim].attrs
         names = {str(dim).lower(), attrs.get("standard_name")}
         if dim in data.coords and (attrs.get("axis") == axis or names & _AXIS_NAMES[axis]):
             return str(dim)
-    raise InputError(f"{path}: {data.name} has no one-dimensional {axis.lower()} coordinate")
+    return None
 
 
 def _centres(path: Path, coordinate: xr.DataArray, crs: CRS) -> np.ndarray:
     centres = coordinate.values.astype(np.float64)
+    if crs.is_geographic:
+        centres = np.unwrap(centres, period=360)  # a cut from a 0..360 grid may run 359, 0, 1
     steps = np.diff(centres)
     if len(centres) < 2 or not ((steps > 0).all() or (steps < 0).all()):
         raise InputError(f"{path}: {coordinate.name} needs two or more values in order, to tell the cells' size")
@@ -123,10 +150,6 @@ def _crs_of_mapping(attributes: str) -> CRS | None:
 
 def _stamps(path: Path, file: xr.Dataset, time: xr.DataArray, source: Forcing) -> Stamps:
     """Bounds, where sub-daily intervals have them, say more than the stamps."""
-
-    def seconds(times: np.ndarray) -> np.ndarray:
-        return (times + np.timedelta64(500, "ms")).astype("datetime64[s]").astype(np.int64)
-
     offset_s = None if source.timezone else np.zeros(time.size, np.int64)  # CF times are UTC
     name = time.attrs.get("bounds")
     if name in file.variables and file[name].dtype.kind == "M":

@@ -16,7 +16,7 @@ from pipeline.errors import InputError, reading
 HASHED_BYTES = 2**30
 # What lies in a folder beside the data: hidden files, notes, sidecars and indexes.
 _NOT_DATA = re.compile(
-    r"^(\.|readme|licen[cs]e|thumbs\.db)|\.(prj|tfw|hdr|xml|ovr|idx|md5|sha\d+|md|pdf|html?|png|gif|jpg|ya?ml|log)$",
+    r"^(\.|readme|licen[cs]e|thumbs\.db)|\.(prj|tfw|hdr|xml|ovr|idx|index|md5|sha\d+|md|pdf|html?|png|gif|jpg|ya?ml|log)$",
     re.IGNORECASE,
 )
 

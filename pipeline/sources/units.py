@@ -86,6 +86,11 @@ def conversion(path: Path, name: str, in_file: str | None, source: Source, inter
     return Conversion(quantity, *factors, SENTINELS + (999, 999.9) * quantity.is_depth + source.nodata)
 
 
+def is_rate(units: str | None) -> bool:
+    """Whether these are units of depth per time."""
+    return units is not None and _factors(units, QUANTITIES["rain"], 1) != _factors(units, QUANTITIES["rain"], 2)
+
+
 def _factors(units: str, quantity: Quantity, interval_s: int) -> tuple[float, float] | None:
     if scaled := re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*\*?\s*([^\d\s.].*)", units):  # such as 0.1 mm
         factors = _factors(scaled[2], quantity, interval_s) if float(scaled[1]) else None

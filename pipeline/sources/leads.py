@@ -1,0 +1,102 @@
+"""What a rain forecast's fields cover, and how the rain of each of its steps follows from them."""
+
+import functools
+from collections import Counter
+from collections.abc import Iterable
+from dataclasses import dataclass
+from pathlib import Path
+from typing import NamedTuple
+
+from pipeline.conf.rain_forecast import RainForecast
+from pipeline.errors import InputError
+
+KEY = "rain_forecast"
+_USUAL_STEPS_S = {3600 * hours for hours in (1, 3, 6, 12, 24)}
+Member = int | str
+
+
+class Span(NamedTuple):
+    """Seconds after the initial time. A field of one step may state only its lead: the other leads tell its start."""
+
+    start_s: int | None
+    end_s: int
+
+
+@dataclass(frozen=True, slots=True)
+class Slab:
+    """The fields of one initial time that lie together in a file: each of these members at each of these spans."""
+
+    path: Path
+    initial_s: int  # since 1970, UTC
+    members: tuple[Member, ...]
+    spans: tuple[Span, ...]
+    units: str | None
+    place: int  # the GRIB band, or the position among the file's initial times
+    bounded: bool  # the file states the spans' starts, so no value is needed to check them
+
+
+class Step(NamedTuple):
+    """The rain from `start_s` to `end_s` is that of the field `total`, less that of the field `before`."""
+
+    start_s: int
+    end_s: int
+    total: Span
+    before: Span | None
+
+
+@dataclass(frozen=True)
+class Schedule:
+    length_s: dict[Span, int]  # of each field; 0 at the initial time
+    steps: tuple[Step, ...]  # in order; there is a gap where a lead is missing
+
+
+def spans_of(path: Path, leads_s: Iterable[int], accumulated: bool | None, source: RainForecast) -> tuple[Span, ...]:
+    """For fields without bounds. `accumulated` is what the file says, if anything."""
+    stated = True if source.bucket_hours else source.accumulated
+    if accumulated is None and stated is None:
+        raise InputError(
+            f"{path}: does not say what period its rain covers; state {KEY}.accumulated=true for totals since the "
+            f"initial time, {KEY}.accumulated=false for rain per step, or {KEY}.bucket_hours=6 for totals that restart"
+        )
+    if accumulated is not None:
+        require_agreement(path, accumulated, source)
+    if not (accumulated or stated):
+        return tuple(Span(None, lead) for lead in leads_s)
+    bucket_s = 3600 * (source.bucket_hours or 0)
+    return tuple(Span(max(lead - 1, 0) // bucket_s * bucket_s if bucket_s else 0, lead) for lead in leads_s)
+
+
+def require_agreement(path: Path, accumulated: bool, source: RainForecast) -> None:
+    if source.accumulated == (not accumulated) or (source.bucket_hours and not accumulated):
+        key = "bucket_hours" if source.bucket_hours else "accumulated"
+        kind = "accumulated" if accumulated else "per step"
+        raise InputError(f"{path}: says that its rain is {kind}, but {KEY}.{key} says otherwise; remove that key")
+
+
+@functools.lru_cache(64)
+def schedule(spans: frozenset[Span], stamp: str | None) -> Schedule:
+    """Totals from the start, totals in buckets and each step's own rain may all be mixed, as in GFS."""
+    bounds = {span: (span.start_s, span.end_s) for span in spans if span.start_s is not None}
+    if leads := sorted(span.end_s for span in spans if span.start_s is None):
+        if stamp == "start":
+            edges = [*leads, 2 * leads[-1] - leads[-2] if len(leads) > 1 else leads[-1]]
+        else:
+            edges = [max(0, 2 * leads[0] - leads[1]) if len(leads) > 1 else 0, *leads]
+        bounds |= {Span(None, lead): (edges[i], edges[i + 1]) for i, lead in enumerate(leads)}
+
+    by_end: dict[int, Step] = {}
+    latest: dict[int, Span] = {}  # the longest total so far from each start
+    for span, (start, end) in sorted(bounds.items(), key=lambda item: (item[1][1], -item[1][0])):
+        if end > start:
+            before = latest.get(start)
+            step = Step(bounds[before][1] if before else start, end, span, before)
+            if end not in by_end or step.start_s > by_end[end].start_s:
+                by_end[end] = step
+            latest[start] = span
+
+    # Steps only lengthen, so one that is longer than a later one, or is alone of an odd length, hides a missing lead.
+    steps, lengths = list(by_end.values()), [step.end_s - step.start_s for step in by_end.values()]
+    odd = {length for length, count in Counter(lengths).items() if count == 1 and length > min(lengths)}
+    hiding = odd - _USUAL_STEPS_S
+    sound = (step for i, step in enumerate(steps) if lengths[i] == min(lengths[i:]) and lengths[i] not in hiding)
+    return Schedule({span: end - start for span, (start, end) in bounds.items()}, tuple(sound))
