@@ -7,6 +7,7 @@ Dimensions, named alike everywhere: `batch` (issue times), `past` and `future` (
 # Named as text so that checking a configuration does not import torch.
 REGISTRY = {
     "hydrogat": "models.hydrogat:HydroGat",
+    "hydrogat_stream": "models.hydrogat_stream:HydroGatStream",
     "pestgcn": "models.pestgcn:PestGcn",
     "persistence": "models.baselines.persistence:Persistence",
     "lstm": "models.baselines.lstm:SequenceLstm",

@@ -14,19 +14,20 @@ def main(settings: Settings, arguments: list[str]) -> None:
         return launch(["evaluate"], settings, arguments)
     from hpc.group import process_group
     from pipeline.files import remove_partials, write_csv
-    from pipeline.inference.hindcast import hindcast, load_run
+    from pipeline.inference.hindcast import checked_runs, hindcast
     from pipeline.inference.netcdf import write_forecasts, write_stitched
     from pipeline.report.scores import headline, lead_scores, summary_scores
 
+    settings = settings.with_trained_run()
     folder = settings.run_folder / settings.evaluate.subfolder
     with contextlib.ExitStack() as stack:
         with process_group(settings.device, settings.timeout_minutes) as group:
-            run = load_run(settings)  # before the lock, so that a mistyped run leaves no folder
+            runs, prepared = checked_runs(settings)  # before the lock, so that a mistyped run leaves no folder
             if group.rank == 0:
-                for remark in run[1].remarks(settings.basin):
+                for remark in prepared.remarks(settings.basin):
                     cli.say(remark)
                 stack.enter_context(FolderLock(settings.run_folder))
-            cast = hindcast(settings, run, group)
+            cast = hindcast(settings, runs, prepared, group)
         if cast is None:
             return None
         by_lead, summary = lead_scores(cast), summary_scores(cast)

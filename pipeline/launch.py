@@ -14,7 +14,7 @@ from pipeline.conf.load import load, split_arguments
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.fetching.missing import require_raw_files
-from pipeline.inference.hindcast import load_run
+from pipeline.inference.hindcast import checked_runs
 from pipeline.training.run import latest_checkpoint, plan_run, settle_run
 
 _LAUNCH_KEYS = ("launcher", "nodes", "tasks_per_node", "site", "slurm", "sweep", "dry_run")
@@ -142,7 +142,7 @@ def _check(stages: list[str], settings: Settings, arguments: list[str], ranks: i
             f"{plan.sampler.steps_per_epoch} steps per epoch, at most {settings.train.epochs} epochs"
         )
     else:
-        load_run(settings)
+        checked_runs(settings.with_trained_run())
 
 
 def _submit(plans: dict[str, list[list[str]]], settings: Settings, per_node: int) -> None:

@@ -1,10 +1,12 @@
 import os
 from pathlib import Path
 
+import numpy as np
+import pandas as pd
 import pytest
 from hypothesis import settings
 
-from tests.support import QUICK, TINY_BASIN, Site, need
+from tests.support import QUICK, STREAM, TINY_BASIN, Site, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -20,6 +22,26 @@ def shared_tiny(tmp_path_factory):
     site.call("train", *QUICK)
     site.call("evaluate", "device=cpu")
     return site
+
+
+@pytest.fixture(scope="session")
+def shared_stream(shared_tiny, tmp_path_factory):
+    """The same with temperature, and a run `s` of hydrogat_stream. Not to be changed."""
+    site = shared_tiny.copy(tmp_path_factory.mktemp("stream") / "site")
+    hours = pd.date_range("2019-12-12", "2020-03-01", freq="h", name="time")
+    air = pd.DataFrame(dict.fromkeys(["SIM01", "SIM02", "SIM03"], 9 - 6 * np.cos(hours.hour * np.pi / 12)), hours)
+    (air + np.random.default_rng(0).normal(size=air.shape)).to_csv(site.root / "air.csv")
+    source = "  temperature: {file: air.csv, zones: gauges, units: degC, timezone: UTC}\nperiods:"
+    (site.root / "basin.yaml").write_text(TINY_BASIN.replace("periods:", source))
+    site.call("preprocess")
+    site.call("train", *QUICK, *STREAM, "run=s")
+    site.call("evaluate", "device=cpu", "run=s")
+    return site
+
+
+@pytest.fixture
+def stream(shared_stream, tmp_path):
+    return shared_stream.copy(tmp_path / "site")
 
 
 @pytest.fixture

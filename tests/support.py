@@ -16,11 +16,12 @@ import pandas as pd
 import pytest
 import rasterio
 import torch
+import xarray as xr
 from affine import Affine
 
 from hpc.signals import STOP_SIGNALS
 from pipeline.conf.load import load
-from pipeline.conf.settings import CompareSettings, ScalingSettings, Settings
+from pipeline.conf.settings import CompareSettings, ForecastSettings, ScalingSettings, Settings
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -40,6 +41,7 @@ periods:
 window: {past: 6, future: 4}
 """
 QUICK = ("device=cpu", "train.epochs=2", "train.epoch_steps=6", "train.val_windows=15")
+STREAM = ("model=hydrogat_stream", "model.warm_up=30", "model.chunk=16", "model.members=2", "model.width=8")
 
 
 def need(available, reason):
@@ -53,7 +55,12 @@ def call(command, *arguments):
     arguments = [str(argument) for argument in arguments]
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
-        settings = load({"scaling": ScalingSettings, "compare": CompareSettings}.get(command, Settings), arguments)
+        settings = load(
+            {"scaling": ScalingSettings, "compare": CompareSettings, "forecast": ForecastSettings}.get(
+                command, Settings
+            ),
+            arguments,
+        )
         importlib.import_module(f"pipeline.{command}").main(settings, arguments)
     finally:
         for number, handler in handlers.items():
@@ -95,7 +102,7 @@ class Site:
 
     @property
     def arguments(self):
-        return [f"basin={self.root / 'basin.yaml'}", f"out={self.root / 'out'}"]
+        return [f"basin={self.root / 'basin.yaml'}", f"out={self.root / 'out'}", "model=hydrogat"]
 
     @property
     def folder(self):
@@ -109,7 +116,7 @@ class Site:
         return self.folder / "runs" / name
 
     def call(self, command, *arguments):
-        call(command, *self.arguments, *arguments)
+        call(command, *self.arguments[: 2 if command == "compare" else None], *arguments)
 
     def settings(self, *arguments):
         return load(Settings, [*self.arguments, *arguments])
@@ -132,6 +139,10 @@ def snapshot(folder):
 def same_weights(one, other):
     first, second = (torch.load(path, weights_only=True)["model"] for path in (one, other))
     return first.keys() == second.keys() and all(torch.equal(first[name], second[name]) for name in first)
+
+
+def forecasts(folder, name="discharge", file="forecasts.nc"):
+    return xr.load_dataset(folder / file)[name]
 
 
 def losses(run):

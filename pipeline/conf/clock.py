@@ -18,9 +18,12 @@ def season_steps(basin: Basin, name: PeriodName) -> np.ndarray:
     """The period's steps that lie in the basin's season, which may run over the new year."""
     period = period_steps(basin, name)
     steps = np.arange(period.start, period.stop)
-    first, last = basin.months or (1, 12)
-    month = times(steps, basin.step_s).astype("datetime64[M]").astype(int) % 12 + 1
-    return steps[(month - first) % 12 <= (last - first) % 12]
+    return steps[in_season(steps, basin.step_s, basin.months or (1, 12))]
+
+
+def in_season(steps: np.ndarray, step_s: int, months: tuple[int, int]) -> np.ndarray:
+    month = times(steps, step_s).astype("datetime64[M]").astype(int) % 12 + 1
+    return (month - months[0]) % 12 <= (months[1] - months[0]) % 12
 
 
 def times(steps: np.ndarray, step_s: int) -> np.ndarray:

@@ -55,7 +55,10 @@ def load(settings: type[S], arguments: Sequence[str]) -> S:
         tree = {"basin": _read_basin(basin_file)}
         context = {"locate": _locator(folders, set(given.values())), "typed_keys": list(given)}
     if "model" in settings.model_fields:
-        model = given.get("model", given.get("model.name", Model().name))
+        if given.get("recipe") == "paper":
+            tree["model"] = {"name": "hydrogat"}
+        chosen = _merged(tree, overrides).get("model")
+        model = str(chosen.get("name", Model().name) if isinstance(chosen, dict) else Model().name)
         recipe = RECIPES.get(given.get("recipe", "default"), {}).get(model, {})
         hourly = given.get("basin.step", tree.get("basin", {}).get("step")) in ("1h", "1H", "60min")
         taken = set(settings.model_fields) - (set() if hourly else {"basin"})

@@ -37,16 +37,22 @@ _PESTGCN_PAPER: Tree = {
     "train": _HYDROGAT_PAPER["train"]
     | {"order": "random", "lr": 0.001, "weight_decay": 0, "impute": False, "loss": "mae", "scaling": "linear"},
 }
+_STREAM: Tree = {
+    "model": {"heads": 1, "attention_window": 8, "physics": True},
+    "train": {"epoch_steps": 30, "loss": "huber", "scaling": "standard", "weight_decay": 0.05},
+}
 # There is nothing to learn, and the log scale would cap a record flood.
 _PERSISTENCE: Tree = {"model": {"forcing": ["rain"]}, "train": {"epochs": 1, "epoch_steps": 1, "scaling": "linear"}}
 
 RECIPES: dict[str, dict[str, Tree]] = {
     "default": {
+        "hydrogat_stream": _STREAM,
         "pestgcn": {"model": {"heads": 4, "physics": True}, "train": {"lr": 0.003, "loss": "mae"}},
         "persistence": _PERSISTENCE,
     },
     "paper": {
         **dict.fromkeys(["hydrogat", "lstm", "dcrnn", "graph_wavenet", "rgcn", "gcrnn", "stgcn_wave"], _HYDROGAT_PAPER),
+        "hydrogat_stream": _STREAM,  # it has no paper
         "pestgcn": _PESTGCN_PAPER,
         "persistence": _PERSISTENCE,
     },

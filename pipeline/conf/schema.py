@@ -9,6 +9,9 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from pipeline.conf.recipes import RECIPES
+from pipeline.conf.settings import Model
+
 
 @dataclass(frozen=True)
 class Key:
@@ -19,8 +22,8 @@ class Key:
 
 
 def keys(settings: type[BaseModel]) -> list[Key]:
-    """Every dotted key. A section that takes any name is listed with NAME in its place."""
-    schema = settings.model_json_schema()
+    """Every dotted key, with the default model's defaults. A section that takes any name is listed with NAME in its place."""
+    schema, recipe = settings.model_json_schema(), RECIPES["default"][Model().name]
 
     def walk(name: str, node: dict[str, Any]) -> Iterator[Key]:
         options = [schema["$defs"][o["$ref"].split("/")[-1]] if "$ref" in o else o for o in node.get("anyOf", [node])]
@@ -28,7 +31,9 @@ def keys(settings: type[BaseModel]) -> list[Key]:
         if isinstance(member := options[0].get("additionalProperties"), dict):
             children = {"NAME": member | {"description": node.pop("description", "")}}
         if name and (not children or node.get("description")):
-            default = json.dumps(node["default"]).strip('"') if "default" in node else ""
+            section, _, leaf = name.partition(".")
+            value = recipe.get(section, {}).get(leaf, node.get("default"))
+            default = json.dumps(value).strip('"') if "default" in node else ""
             yield Key(name, default, tuple(options[0].get("enum", ())), node.get("description", ""))
         for child, child_node in children.items():
             yield from walk(f"{name}.{child}".lstrip("."), child_node)

@@ -1,12 +1,16 @@
 """The settings of a command."""
 
+import re
+import zlib
+from datetime import datetime
 from pathlib import Path
-from typing import Literal, Self
+from typing import Any, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from models import REGISTRY
 from pipeline.conf.basin import Basin, PeriodName
+from pipeline.conf.rain_forecast import RainForecast
 from pipeline.conf.runoff import CHANNELS
 from pipeline.conf.section import FolderName, Section
 from pipeline.conf.series import ForcingName
@@ -55,7 +59,7 @@ class Model(Section):
     forcing: tuple[ForcingName, ...] | None = None
     """Forcings that the model reads besides rain; by default all of the basin's."""
     physics: bool = False
-    """Also read the runoff model's channels; true for pestgcn."""
+    """Also read the runoff model's channels; false for hydrogat and the baselines."""
     edge_weights: Literal["none", "distance"] = "none"
     """hydrogat: weigh messages by the nearness of their sender."""
     encoder: Literal["transformer", "naive"] = "transformer"
@@ -71,6 +75,18 @@ class Model(Section):
     teacher_forcing: bool = False
     """pestgcn: in training, decode from the observed flow and not from the model's own."""
     views: Views = Views()
+    pixel_width: PositiveInt = 8
+    """hydrogat_stream: hidden features at each node; `width` is that at the gauges."""
+    members: PositiveInt = 3
+    """hydrogat_stream: how many gauge models are trained side by side and averaged."""
+    graph: bool = True
+    """hydrogat_stream: false leaves catchment means, and no edges."""
+    warm_up: PositiveInt = 128
+    """hydrogat_stream: steps before a chunk's first issue time."""
+    chunk: PositiveInt = 128
+    """hydrogat_stream: issue times in a chunk."""
+    outages: float = Field(default=0.25, ge=0, le=1)
+    """hydrogat_stream: the chance that training hides a gauge for part or all of a chunk."""
 
     @field_validator("name")
     @classmethod
@@ -83,6 +99,8 @@ class Model(Section):
     def _whole_heads(self) -> Self:
         if self.width % self.heads:
             raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+        if self.name == "hydrogat_stream" and (self.pixel_width % self.heads or self.width < 2):
+            raise ValueError(f"pixel_width must be a multiple of heads {self.heads}, and width 2 or more")
         return self
 
 
@@ -99,10 +117,10 @@ class Train(Section):
     least_batch: PositiveInt = 8
     micro_batch: PositiveInt | None = None
     """Most windows in one pass; by default what fits the device."""
-    loss: Literal["mse", "mae"] = "mse"
+    loss: Literal["mse", "mae", "huber"] = "mse"
     """On the scaled discharge."""
-    scaling: Literal["log", "linear"] = "log"
-    """log1p and then to [0, 1], or straight to [-1, 1]."""
+    scaling: Literal["log", "linear", "standard"] = "log"
+    """log1p and then to [0, 1], straight to [-1, 1], or by mean and standard deviation."""
     lr: PositiveFloat = 0.01
     """Peak learning rate of AdamW."""
     schedule: Literal["cosine", "constant"] = "cosine"
@@ -115,22 +133,38 @@ class Train(Section):
     """Most validation windows, spread evenly; null takes all."""
     impute: bool = False
     """Fill the training period's discharge gaps by the paper's two steps."""
+    withhold: tuple[str, ...] = ()
+    """Gauges whose records the run never sees, so that they score as ungauged."""
+    start_from: Path | None = None
+    """A checkpoint or a run's folder whose weights to fine-tune; it may be of another basin."""
     checkpoint_minutes: float = Field(default=3, ge=0)
     """Time between checkpoints inside an epoch."""
 
 
 class Evaluate(Section):
     period: PeriodName = "test"
-    """The period to score; results of the other two go to a subfolder."""
+    """The period to score. With any key of this section set, results go to a subfolder."""
     checkpoint: Literal["best", "last"] = "best"
-    """Results of `last` go to a subfolder."""
+    rain: Literal["observed", "none", "archived"] = "observed"
+    """What stands for the rain after each issue time; `archived` takes rain_forecast.file."""
     rain_noise_mm: float = Field(default=0, ge=0)
-    """Standard deviation of noise added to each step's forecast rain; results go to a subfolder."""
+    """Standard deviation of noise added to each step of that rain."""
+    hide: tuple[str, ...] = ()
+    """Gauges whose observations the model does not get."""
+    ensemble: tuple[FolderName, ...] = ()
+    """Other runs, such as other seeds, whose forecasts to combine with this one's."""
 
     @property
     def subfolder(self) -> str:
-        parts = (self.period, self.checkpoint, f"noise{self.rain_noise_mm:g}")
-        return "-".join(part for part in parts if part not in ("test", "best", "noise0"))
+        parts = [part for part in (self.period, self.checkpoint) if part not in ("test", "best")]
+        parts += [f"rain_{self.rain}"] * (self.rain != "observed") + [f"noise{self.rain_noise_mm:g}"] * bool(
+            self.rain_noise_mm
+        )
+        parts += ["_".join(["hide", *self.hide])] * bool(self.hide) + ["_".join(["with", *self.ensemble])] * bool(
+            self.ensemble
+        )
+        name = re.sub(r"[^\w.=+-]", "_", "-".join(parts))
+        return name if len(name.encode()) <= 100 else f"{name[:40]}-{zlib.crc32(name.encode()):08x}"
 
 
 class Settings(Section):
@@ -144,12 +178,14 @@ class Settings(Section):
     """The run's folder; by default the model's name."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     recipe: Literal["default", "paper"] = "default"
-    """`paper` takes the model's published settings."""
+    """`paper` takes the model's published settings; with no model named, those of hydrogat."""
     device: Device = "auto"
     """`auto` takes a GPU if there is one, and inside a Slurm job insists on it."""
     model: Model = Model()
     train: Train = Train()
     evaluate: Evaluate = Evaluate()
+    rain_forecast: RainForecast | None = None
+    """For pipeline.forecast, and for evaluate.rain=archived."""
     speed: Speed = Speed()
     launcher: Literal["none", "local", "slurm"] = "none"
     """Run here, start ranks on this machine, or submit."""
@@ -171,6 +207,8 @@ class Settings(Section):
     def _consistent(self) -> Self:
         if absent := set(self.model.forcing or ()) - set(self.basin.forcing):
             raise ValueError(f"model.forcing names {', '.join(sorted(absent))}, which the basin does not have")
+        if self.evaluate.rain == "archived" and not self.rain_forecast:
+            raise ValueError("evaluate.rain=archived needs rain_forecast.file")
         return self
 
     @property
@@ -185,6 +223,12 @@ class Settings(Section):
     @property
     def run_folder(self) -> Path:
         return self.basin_folder / "runs" / (self.run or self.model.name)
+
+    def with_trained_run(self) -> Self:
+        """With neither `run` nor `model` given, the basin's only trained run is meant."""
+        trained = [path.parent.name for path in self.run_folder.parent.glob("*/best.pt")]
+        named = self.run or "name" in self.model.model_fields_set
+        return self.model_copy(update={"run": trained[0]}) if len(trained) == 1 and not named else self
 
     @property
     def forcing_names(self) -> list[ForcingName]:
@@ -221,6 +265,31 @@ class ScalingSettings(Settings):
 
     def point_file(self, gpus: int) -> Path:
         return self.sweep_folder / f"point-{gpus}.json"
+
+
+class ForecastSettings(Settings):
+    issue_time: datetime
+    """The last step that is observed: a time, in UTC unless it has an offset, or on a daily basin a date."""
+    state: Path | None = None
+    """An earlier forecast's state.h5; by default the run's newest that fits, or one from the shards."""
+    max_age_hours: PositiveFloat | None = None
+    """How old the newest discharge may be; by default 6 hours or two steps, whichever is longer."""
+
+    @field_validator("issue_time", mode="before")
+    @classmethod
+    def _in_iso_format(cls, text: Any) -> Any:
+        try:  # pydantic would take 20180920 for seconds since 1970
+            return datetime.fromisoformat(text) if isinstance(text, str) else text
+        except ValueError:
+            raise ValueError("is not a time like 2018-09-20T12:00") from None
+
+    @model_validator(mode="after")
+    def _one_forecast(self) -> Self:
+        if self.launches:
+            raise ValueError("a forecast runs in one process; leave out launcher, nodes, sweep and dry_run")
+        for key in self.evaluate.model_dump(exclude_defaults=True, exclude={"checkpoint", "hide", "ensemble"}):
+            raise ValueError(f"evaluate.{key} is for pipeline.evaluate alone")
+        return self
 
 
 class CompareSettings(Section):

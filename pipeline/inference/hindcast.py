@@ -1,25 +1,26 @@
-"""A forecast at every issue time of a period, with the observed forcing standing in for its forecast."""
+"""A forecast at every issue time of a period, with the observed forcing or an archive standing for its forecast."""
 
+from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
-import torch
 
 from hpc.group import Group
 from hpc.ranks import share
-from pipeline.conf.basin import PERIOD_NAMES, Basin, Periods, Window, step_seconds
-from pipeline.conf.settings import Model, Settings
+from pipeline.conf.basin import PERIOD_NAMES, Periods
+from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
-from pipeline.store.prepared import Prepared, open_prepared
-from pipeline.training.building import build_model, fitting_batch, network_of, trait
-from pipeline.training.checkpoint import Checkpoint, load_checkpoint
-from pipeline.training.discharge import carried_forward, visible_discharge
-from pipeline.training.engine import forward
+from pipeline.forcing.runoff.model import WEATHER
+from pipeline.inference.distribution import Forecasts, joined, mixture
+from pipeline.inference.forecaster import Forecaster, TrainedRun, load_runs
+from pipeline.inference.scenario import Weather, history_steps, needs_runoff_ahead, under_rain
+from pipeline.store.graph import read_footprint
+from pipeline.store.prepared import GRAPH, Prepared, open_prepared
+from pipeline.store.runoff import Replay
+from pipeline.training.discharge import carried_forward, visible_discharge, without_gauges
 from pipeline.training.monitor import progress_bar
-from pipeline.training.scaler import Scale, Scaler
-from pipeline.training.windows import Windows
 
-MOST_WINDOWS_PER_PASS, MOST_LUMPED_WINDOWS_PER_PASS = 32, 256
+FutureRain = Callable[[int, np.ndarray], np.ndarray]  # an issue time and the observed rain after it, to members
 
 
 @dataclass(frozen=True)
@@ -35,6 +36,8 @@ class Hindcast:
     left_out: int
     simulated: bool
     weights: str  # which checkpoint made it
+    quantiles: np.ndarray | None = None  # as the forecast, and then models.interface.QUANTILES
+    caveat: str = ""  # what it was given that a live forecast would not be, or the reverse
 
     @property
     def valid_steps(self) -> np.ndarray:
@@ -42,79 +45,135 @@ class Hindcast:
         return np.arange(self.issue_steps[0] + 1, self.issue_steps[-1] + self.forecast.shape[2] + 1)
 
 
-def load_run(settings: Settings) -> tuple[Checkpoint, Prepared, Basin]:
-    """The checkpoint, the files that it must belong to, and the basin with the run's own window."""
-    path = settings.run_folder / f"{settings.evaluate.checkpoint}.pt"
-    if not path.exists():
-        runs = sorted(other.parent.name for other in settings.run_folder.parent.glob("*/best.pt"))
-        raise InputError(f"{path}: no such file; " + (f"trained runs are {', '.join(runs)}" if runs else "train first"))
-    checkpoint, prepared = load_checkpoint(path), open_prepared(settings.basin_folder)
-    if checkpoint.graph_fingerprint != prepared.graph.fingerprint:
-        raise InputError(f"{path}: was trained on another graph than {settings.basin_folder / 'graph.h5'}")
+def checked_runs(settings: Settings) -> tuple[list[TrainedRun], Prepared]:
+    """The runs to evaluate, and the files that they must belong to."""
+    prepared, evaluate = open_prepared(settings.basin_folder), settings.evaluate
     prepared.require_matching(settings.basin)
-    trained = checkpoint.config["basin"]
-    if step_seconds(trained["step"]) != prepared.index.step_s:
-        raise InputError(f"{path}: was trained on steps of {trained['step']}, not {settings.basin.step}")
-    if absent := set(checkpoint.scalers["forcing"]) - set(prepared.index.shards):
-        raise InputError(f"{path}: needs {', '.join(sorted(absent))}, which the basin no longer has")
-    if settings.evaluate.rain_noise_mm and checkpoint.config["model"]["future_rain"] == "none":
-        raise InputError(f"evaluate.rain_noise_mm: {path} reads no forecast rain")
-    period = settings.evaluate.period
-    first, last = getattr(settings.basin.periods, period)
-    for name in PERIOD_NAMES[: PERIOD_NAMES.index(period)]:
-        seen_first, seen_last = getattr(Periods(**trained["periods"]), name)
-        if first <= seen_last and seen_first <= last:
-            raise InputError(f"{path}: its {name} period, {seen_first} to {seen_last}, overlaps basin.periods.{period}")
-    return checkpoint, prepared, settings.basin.model_copy(update={"window": Window(**trained["window"])})
+    runs = load_runs(settings, prepared.graph)
+    if settings.rain_forecast and evaluate.rain != "archived":
+        raise InputError("rain_forecast.file: is used only with evaluate.rain=archived")
+    first, last = getattr(settings.basin.periods, evaluate.period)
+    for run in runs:
+        if absent := set(run.channels) - set(prepared.index.shards):
+            raise InputError(f"{run.path}: needs {', '.join(sorted(absent))}, which the basin no longer has")
+        if (evaluate.rain_noise_mm or evaluate.rain == "archived") and run.model.future_rain == "none":
+            raise InputError(f"{run.path}: reads no forecast rain, so evaluate.rain and its noise would change nothing")
+        for name in PERIOD_NAMES[: PERIOD_NAMES.index(evaluate.period)]:
+            seen = getattr(Periods(**run.checkpoint.config["basin"]["periods"]), name)
+            if first <= seen[1] and seen[0] <= last:
+                raise InputError(
+                    f"{run.path}: its {name} period, {seen[0]} to {seen[1]}, overlaps basin.periods.{evaluate.period}"
+                )
+    return runs, prepared
 
 
-def _with_noise(rain: torch.Tensor, scale: Scale, noise_mm: float, issue_steps: np.ndarray, seed: int) -> torch.Tensor:
-    """HydroGAT, section 4.4.4. Seeded by issue time, so that every model and rank count meets the same noise."""
-    noise = [np.random.default_rng([seed, step % 2**32]).normal(0, noise_mm, rain.shape[1:]) for step in issue_steps]
-    return torch.as_tensor(scale.apply((scale.invert(rain.cpu().numpy()) + noise).clip(0)), device=rain.device)
+def hindcast(settings: Settings, runs: list[TrainedRun], prepared: Prepared, group: Group) -> Hindcast | None:
+    """Each rank forecasts one stretch of the period. Rank 0 gets the whole."""
+    graph, index, evaluate = prepared.graph, prepared.index, settings.evaluate
+    basin = settings.basin.model_copy(update={"window": runs[0].window})
+    forecasters = [Forecaster(run, graph, group.device, settings) for run in runs]
+    steps, left_out = prepared.issue_steps(basin, evaluate.period, [name for run in runs for name in run.channels])
+    discharge = visible_discharge(index, basin, evaluate.period)
+    given = without_gauges(discharge, graph.gauges.id, evaluate.hide, "evaluate.hide")
+    steps, future_rain, rain_members = _future_rain(settings, prepared, steps, basin.window.future)
 
-
-@torch.no_grad()
-def hindcast(settings: Settings, run: tuple[Checkpoint, Prepared, Basin], group: Group) -> Hindcast | None:
-    """Each rank forecasts one chunk of the period. Rank 0 gets the whole."""
-    checkpoint, prepared, basin = run
-    scaler, model_settings = Scaler.from_state(checkpoint.scalers), Model(**checkpoint.config["model"])
-    graph, index, window = prepared.graph, prepared.index, basin.window
-    network = network_of(graph, checkpoint.views)
-    model = build_model(model_settings, network, len(scaler.forcing), window)
-    model.load_state_dict(checkpoint.model)
-    model.to(group.device).eval()
-
-    steps, left_out = prepared.issue_steps(basin, settings.evaluate.period, list(scaler.forcing))
-    discharge = visible_discharge(index, basin, settings.evaluate.period)
-    most = MOST_LUMPED_WINDOWS_PER_PASS if trait(model_settings, "lumped") else MOST_WINDOWS_PER_PASS
-    size = settings.train.micro_batch or min(most, 2 * fitting_batch(model_settings, network, window, group.device))
     # Passes are cut alike for any number of ranks, so that rounding is alike too.
-    passes = share(-(-len(steps) // size), group.rank, group.size)
-    own = steps[passes.start * size : passes.stop * size]
-    windows = Windows(prepared, scaler, discharge, own, window, model_settings, group.device)
-    forecast = np.empty((len(own), len(graph.gauges.id), window.future), np.float32)
-    with progress_bar(len(passes), "pass", shown=group.rank == 0) as bar:
-        for first in range(0, len(own), size):
-            issued = own[first : first + size]
-            inputs = windows.cut(issued).inputs
-            if noise_mm := settings.evaluate.rain_noise_mm:
-                noisy = _with_noise(inputs.future_rain, scaler.forcing["rain"], noise_mm, issued, settings.seed)
-                inputs = inputs._replace(future_rain=noisy)
-            forecast[first : first + size] = scaler.discharge.invert(forward(model, inputs).cpu().numpy().mT).mT.clip(0)
-            bar.update()
-
-    chunks = group.to_first(forecast)
-    if not chunks:
+    passes = forecasters[0].passes(steps)
+    own = np.concatenate([steps[:0], *(passes[number] for number in share(len(passes), group.rank, group.size))])
+    with progress_bar(len(own) * len(runs), "forecast", shown=group.rank == 0) as bar:
+        if future_rain:
+            parts = []
+            for members in _scenarios(forecasters, prepared, given, own, future_rain):
+                parts.append(mixture(members))
+                bar.update(len(runs))
+        else:
+            parts = (
+                [mixture([one.forecast(prepared, given, own, bar.update) for one in forecasters])] if len(own) else []
+            )
+    if not (by_rank := group.to_first(parts)):
         return None
-    forecast, rows = np.concatenate(chunks), steps - index.steps.start
-    if not np.isfinite(forecast).all():
-        raise InputError(f"{settings.run_folder}: its model gives non-finite forecasts")
-    persistence = carried_forward(discharge, scaler.mean_discharge)[rows]
-    observed = discharge[rows[0] + 1 : rows[-1] + window.future + 1]
-    simulated = index.simulated or checkpoint.simulated
-    epochs = f"{len(checkpoint.progress['history'])} of at most {checkpoint.config['train']['epochs']} epochs"
-    weights = f"{settings.evaluate.checkpoint}.pt, after {epochs}"
-    if settings.evaluate.rain_noise_mm:
-        weights += f", given forecast rain with noise of {settings.evaluate.rain_noise_mm:g} mm"
-    return Hindcast(steps, index.step_s, graph.gauges.id, forecast, persistence, observed, left_out, simulated, weights)
+
+    whole, rows = joined([part for parts in by_rank for part in parts]), steps - index.steps.start
+    epochs = [
+        f"{len(r.checkpoint.progress['history'])} of at most {r.checkpoint.config['train']['epochs']}" for r in runs
+    ]
+    return Hindcast(
+        steps,
+        index.step_s,
+        graph.gauges.id,
+        whole.point,
+        carried_forward(discharge, forecasters[0].scaler.mean_discharge)[rows],
+        discharge[rows[0] + 1 : rows[-1] + basin.window.future + 1],
+        left_out,
+        index.simulated or any(run.checkpoint.simulated for run in runs),
+        "; ".join(
+            f"{run.path.parent.name}/{run.path.name}, after {n} epochs" for run, n in zip(runs, epochs, strict=True)
+        ),
+        whole.quantiles,
+        _caveat(settings, runs[0], whole.quantiles is not None and rain_members == 1),
+    )
+
+
+def _future_rain(
+    settings: Settings, prepared: Prepared, steps: np.ndarray, future: int
+) -> tuple[np.ndarray, FutureRain | None, int]:
+    """The issue times that have it, the rain itself unless it is the observed, and its number of members."""
+    evaluate, archive = settings.evaluate, None
+    if settings.rain_forecast:
+        from pipeline.forcing.rain_forecast import RainForecasts  # the one part of evaluate that needs GIS libraries
+
+        footprint = read_footprint(prepared.folder / GRAPH)
+        archive = RainForecasts(settings.rain_forecast, prepared.index.step_s, prepared.graph, footprint)
+        if not len(steps := np.intersect1d(steps, archive.issue_steps(future))):
+            raise InputError(
+                f"{settings.rain_forecast.file}: no forecast of {future} steps starts in the {evaluate.period} period"
+            )
+    elif evaluate.rain == "observed" and not evaluate.rain_noise_mm:
+        return steps, None, 1
+
+    def rain(step: int, observed: np.ndarray) -> np.ndarray:
+        members = archive.read(step, future) if archive else observed[None] * (evaluate.rain == "observed")
+        # HydroGAT, section 4.4.4. Seeded by issue time, so that every model and rank count meets the same noise.
+        noise = np.random.default_rng([settings.seed, step % 2**32]).normal(0, evaluate.rain_noise_mm, (future, 1))
+        return (members + noise).clip(0)
+
+    return steps, rain, len(archive.read(steps[0], future)) if archive else 1
+
+
+def _scenarios(
+    forecasters: list[Forecaster], prepared: Prepared, discharge: np.ndarray, steps: np.ndarray, future_rain: FutureRain
+) -> Iterator[list[Forecasts]]:
+    history, future, first = history_steps(forecasters), forecasters[0].layout.future, prepared.steps.start
+    replay = Replay(prepared) if needs_runoff_ahead(forecasters) else None
+    carried = carried_forward(discharge, np.array(np.nan))
+    names = {name for one in forecasters for name in one.run.channels}
+    names |= set(WEATHER) & set(prepared.index.shards) if replay else set()
+    for block in np.split(steps, np.flatnonzero(np.diff(steps // 1024)) + 1) if len(steps) else []:
+        start = max(first, block[0] + 1 - history)
+        values = {name: prepared.read_forcing(name, np.arange(start, block[-1] + future + 1)) for name in names}
+        for step in block.tolist():
+            span = range(max(first, step + 1 - history), step + future + 1)
+            cut = {name: series[span.start - start : span.stop - start] for name, series in values.items()}
+            flow, rain = (
+                discharge[span.start - first : span.stop - first].copy(),
+                future_rain(step, cut["rain"][-future:]),
+            )
+            flow[0] = carried[span.start - first]
+            yield under_rain(forecasters, Weather(prepared.graph, span, cut), flow, rain, replay and replay.after(step))
+
+
+def _caveat(settings: Settings, run: TrainedRun, one_rain_band: bool) -> str:
+    evaluate = settings.evaluate
+    rain = {
+        "observed": "the observed forcing stands in for its forecast",
+        "none": "no rain falls after the issue time, and any other forcing is the observed",
+        "archived": "the rain comes from archived forecasts, and any other forcing is the observed",
+    }[evaluate.rain]
+    hidden = [*run.checkpoint.config["train"].get("withhold", ()), *evaluate.hide]
+    sentences = {
+        f"This is a hindcast: {rain}.": True,
+        f"The forecast rain has noise of {evaluate.rain_noise_mm:g} mm a step.": evaluate.rain_noise_mm,
+        "With one rain member, the band excludes the rain forecast's error.": one_rain_band,
+        f"The model had no observations from {', '.join(hidden)}; persistence had.": hidden,
+    }
+    return " ".join(sentence for sentence, holds in sentences.items() if holds)

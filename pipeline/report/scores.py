@@ -3,10 +3,11 @@
 import numpy as np
 import pandas as pd
 
+from models.interface import QUANTILES
 from pipeline.conf.basin import DAY_S
 from pipeline.inference.hindcast import Hindcast
 from pipeline.inference.stitch import stitch
-from pipeline.metrics import score
+from pipeline.metrics import band_scores, score
 
 
 def lead_scores(cast: Hindcast) -> pd.DataFrame:
@@ -26,6 +27,11 @@ def lead_scores(cast: Hindcast) -> pd.DataFrame:
                 | score(observed, forecast, step_h)
                 | {"count": int((~np.isnan(observed)).sum())}
                 | {f"persistence_{name}": value for name, value in score(observed, persistence, step_h).items()}
+                | (
+                    band_scores(observed[rows], forecast[rows], cast.quantiles[:, gauge, lead], QUANTILES)
+                    if cast.quantiles is not None
+                    else {}
+                )
             )
     return _marked(pd.DataFrame(table), cast)
 
@@ -67,10 +73,14 @@ def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> st
     cells = [f"{model:.3f} ({held:.3f})" for model, held in zip(shown.nse, shown.persistence_nse, strict=True)]
     table = pd.DataFrame(np.reshape(cells, (-1, len(leads))), cast.gauge_ids, list(leads.values()))
     pooled = ", ".join(f"{row.forecast} {row.nse:.3f}" for row in summary[summary.gauge == ""].itertuples())
+    band = ""
+    if cast.quantiles is not None and by_lead["count"].any():
+        covered = (by_lead.coverage * by_lead["count"]).sum() / by_lead["count"].sum()
+        band = f"The 5-95% band covers {covered:.1%} of the observations.\n"
     return (
         f"NSE by gauge and lead, with persistence in brackets{', on SIMULATED data' * cast.simulated}\n"
         f"{table.to_string()}\n"
         f"NSE stitched over all leads and pooled over all gauges, which flatters: {pooled}\n"
         f"Weights: {cast.weights}. {len(cast.issue_steps)} issue times, {cast.left_out} left out for want of forcing.\n"
-        "This is a hindcast: the observed forcing stands in for its forecast."
+        f"{band}{cast.caveat}"
     )

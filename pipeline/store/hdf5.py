@@ -31,15 +31,15 @@ def create(path: Path) -> Iterator[h5py.File]:
 
 
 @contextmanager
-def read(path: Path) -> Iterator[h5py.File]:
+def read(path: Path, remedy: str = "run pipeline.preprocess") -> Iterator[h5py.File]:
     if not path.is_file():
-        raise InputError(f"{path}: no such file; run pipeline.preprocess first")
+        raise InputError(f"{path}: no such file; {remedy}")
     try:
         with h5py.File(path, locking=False) as file:
             require_known_format(path, file.attrs["format_version"], FORMAT_VERSION)
             yield file
     except (OSError, KeyError) as error:
-        raise InputError(f"{path}: is truncated or damaged; run pipeline.preprocess again") from error
+        raise InputError(f"{path}: is truncated or damaged; {remedy}") from error
 
 
 def put(group: h5py.Group, name: str, values: np.ndarray) -> None:

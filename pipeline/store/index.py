@@ -18,7 +18,7 @@ from pipeline.sources.simulated import is_simulated
 from pipeline.store import hdf5
 
 # Raise this when the same inputs would give other values, so that reruns redo their work.
-METHOD = 2
+METHOD = 3
 
 
 @dataclass(frozen=True)

@@ -29,7 +29,7 @@ from pipeline.store.data_check import checked_series, remarks_on
 from pipeline.store.graph import gauge_listing, read_footprint, read_graph, write_graph
 from pipeline.store.index import METHOD, Index, input_fingerprints, shaping_settings
 from pipeline.store.prepared import GRAPH, Prepared
-from pipeline.store.runoff import runoff_by_shard, spin_up_steps
+from pipeline.store.runoff import Weather, runoff_by_shard, spin_up_steps
 from pipeline.store.shards import read_summary, read_values, shard_steps, write_shard
 from pipeline.store.staging import Staging, verified_attributes
 
@@ -153,12 +153,11 @@ class _Preparation:
         def read(number: int) -> dict[str, np.ndarray]:
             return {name: read_values(self.staging.shard(files[number])) for name, files in weather.items()}
 
-        def write(span: range, files: tuple[str, ...], channels: dict[str, np.ndarray], assumed: np.ndarray) -> None:
-            for file, channel in zip(files, CHANNELS, strict=True):
+        def write(span: range, files: tuple[str, ...], channels: Weather, assumed: np.ndarray, state: Weather) -> None:
+            for file, name in zip(files, CHANNELS, strict=True):
                 if file in due:
-                    write_shard(
-                        self.staging.path / file, span, basin.step_s, "mm", channels[channel], assumed, self.steps
-                    )
+                    path, kept = self.staging.path / file, state if name == "storage" else None
+                    write_shard(path, span, basin.step_s, "mm", channels[name], assumed, self.steps, kept)
 
         if written := sum(team.gathered(lambda: len(due))):
             first = team.from_first(lambda: self.steps[self._summary("rain")["complete"].argmax()])

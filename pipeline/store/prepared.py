@@ -25,6 +25,10 @@ class Prepared:
     graph: BasinGraph
     index: Index
 
+    @property
+    def steps(self) -> range:
+        return self.index.steps
+
     def read_forcing(self, name: str, steps: np.ndarray) -> np.ndarray:
         """Values (steps, nodes) for ascending steps. Opens only the shards that hold them."""
         files, rows = self.index.shards[name], steps - self.index.steps.start

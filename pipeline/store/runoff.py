@@ -9,8 +9,10 @@ from hpc.mpi import Team
 from hpc.ranks import share
 from pipeline.conf.basin import DAY_S, Basin
 from pipeline.conf.clock import period_steps
-from pipeline.conf.runoff import CHANNELS
-from pipeline.forcing.runoff.model import RunoffModel
+from pipeline.conf.runoff import CHANNELS, Runoff
+from pipeline.forcing.runoff.model import WEATHER, RunoffModel, State
+from pipeline.store.prepared import SHARDS, Prepared
+from pipeline.store.shards import read_state
 from pipeline.terrain.graph import BasinGraph
 
 Weather = dict[str, np.ndarray]
@@ -23,8 +25,11 @@ def spin_up_steps(basin: Basin) -> range:
 
 def runoff_by_shard(
     basin: Basin, graph: BasinGraph, spans: list[range], first: int, read: Callable[[int], Weather], team: Team
-) -> Iterator[tuple[Weather, np.ndarray]]:
-    """Each span's channels and default mask, on every rank. `read` takes a span's number; rain begins at `first`."""
+) -> Iterator[tuple[Weather, np.ndarray, Weather]]:
+    """Each span's channels, default mask and first state, on every rank.
+
+    `read` takes a span's number. The rain begins at step `first`.
+    """
     own = share(len(graph.downstream), team.rank, team.size)
     nodes, size = slice(own.start, own.stop), len(spans[0])
     model = RunoffModel(basin.runoff, basin.step_s, graph.lon[nodes], graph.lat[nodes])
@@ -44,5 +49,35 @@ def runoff_by_shard(
 
     team.everyone(spin_up)
     for span in spans:
+        states = team.gathered(lambda: vars(model.state))
+        state = {name: np.concatenate([own[name] for own in states]) for name in states[0]}
         parts, assumed = zip(*team.gathered(functools.partial(run, np.array(span))), strict=True)
-        yield {name: np.hstack([part[name] for part in parts]) for name in CHANNELS}, np.hstack(assumed)
+        yield {name: np.hstack([part[name] for part in parts]) for name in CHANNELS}, np.hstack(assumed), state
+
+
+class Replay:
+    """The runoff model at any step of the shards, from the state that each shard of storage starts with."""
+
+    def __init__(self, prepared: Prepared) -> None:
+        self._prepared, graph, index = prepared, prepared.graph, prepared.index
+        made_with = {
+            key.split(".")[2]: v for key, v in index.basin_settings[0].items() if key.startswith("basin.runoff.")
+        }
+        self.model, self._next = RunoffModel(Runoff(**made_with), index.step_s, graph.lon, graph.lat), index.steps.stop
+        self._weather: Weather = {}
+
+    def after(self, step: int) -> RunoffModel:
+        """Quickest for ascending steps. The next call changes the model."""
+        prepared, files = self._prepared, self._prepared.index.shards["storage"]
+        size = len(prepared.steps) // len(files)
+        start = step - (step - prepared.steps.start) % size
+        if not start < self._next <= step + 1:
+            state = read_state(prepared.folder / SHARDS / files[(start - prepared.steps.start) // size])
+            self.model.state, self._next, steps = State(**state), start, np.arange(start, start + size)
+            self._weather = {
+                name: prepared.read_forcing(name, steps) for name in WEATHER if name in prepared.index.shards
+            }
+        if len(steps := np.arange(self._next, step + 1)):
+            self.model.run(steps, {name: values[steps - start] for name, values in self._weather.items()})
+        self._next = step + 1
+        return self.model

@@ -22,7 +22,14 @@ def checksums(values: np.ndarray) -> np.ndarray:
 
 
 def write_shard(
-    path: Path, steps: range, step_s: int, units: str, values: np.ndarray, filled: np.ndarray, record: range
+    path: Path,
+    steps: range,
+    step_s: int,
+    units: str,
+    values: np.ndarray,
+    filled: np.ndarray,
+    record: range,
+    state: dict[str, np.ndarray] | None = None,
 ) -> None:
     summary = np.zeros(len(steps), SUMMARY)
     summary["low"], summary["high"] = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
@@ -36,6 +43,8 @@ def write_shard(
                 name, data=array, chunks=chunks, compression="gzip", compression_opts=1, fletcher32=True
             )
         hdf5.put(file, "summary", summary)
+        for name, array in (state or {}).items():
+            hdf5.put(file, f"state/{name}", array)
 
 
 def read_summary(path: Path) -> tuple[np.ndarray, range]:
@@ -47,6 +56,11 @@ def read_summary(path: Path) -> tuple[np.ndarray, range]:
 def read_values(path: Path) -> np.ndarray:
     with hdf5.read(path) as file:
         return file["values"][:]
+
+
+def read_state(path: Path) -> dict[str, np.ndarray]:
+    with hdf5.read(path) as file:
+        return {name: dataset[:] for name, dataset in file["state"].items()}
 
 
 def read_rows(path: Path, rows: np.ndarray, crc: np.ndarray) -> np.ndarray:

@@ -4,15 +4,17 @@ import inspect
 import pkgutil
 from typing import Any
 
+import numpy as np
 import torch
 from torch import Tensor, nn
 
 from models import REGISTRY
-from models.interface import Network
+from models.interface import Network, Statics
 from pipeline.conf.basin import Window
 from pipeline.conf.settings import Model
 from pipeline.errors import InputError
 from pipeline.terrain.graph import BasinGraph
+from pipeline.training.scaler import Scaler
 
 # What training keeps for the backward pass, per node, past step and hidden feature, in float32.
 ACTIVATION_BYTES = 200
@@ -22,7 +24,7 @@ _FOR_ANY_MODEL = ("name", "forcing", "physics", "future_rain", "width", "heads",
 
 
 def trait(settings: Model, name: str) -> Any:
-    """What the model's class says of itself: `lumped`, `needs_views` or `most_nodes`."""
+    """What the model's class says of itself: `streams`, `lumped`, `needs_views` or `most_nodes`."""
     return getattr(pkgutil.resolve_name(REGISTRY[settings.name]), name, None)
 
 
@@ -35,6 +37,8 @@ def _options(settings: Model) -> dict[str, Any]:
 def require_buildable(settings: Model, nodes: int) -> None:
     """An ablation that switched nothing would pass for a finding."""
     used = {*_FOR_ANY_MODEL, *_options(settings), *["views"] * bool(trait(settings, "needs_views"))}
+    if trait(settings, "streams"):
+        used = used - {"future_rain"} | {"warm_up", "chunk", "outages"}
     for key in settings.model_dump(exclude_defaults=True, exclude=used):
         raise InputError(f"model.{key}: is not a setting of {settings.name}")
     if settings.fusion != "alpha" and not settings.catchment_edges:
@@ -43,10 +47,28 @@ def require_buildable(settings: Model, nodes: int) -> None:
         raise InputError(f"{settings.name} takes at most {most:,} nodes, not {nodes:,}; raise basin.terrain.cell_km")
 
 
-def network_of(graph: BasinGraph, views: dict[str, Tensor] | None = None) -> Network:
+def network_of(graph: BasinGraph, views: dict[str, Tensor] | None = None, scaler: Scaler | None = None) -> Network:
     arrays = (graph.downstream, graph.gauges.node, graph.gauges.downstream, graph.attributes["to_outlet_km"])
     downstream, gauge_node, gauge_downstream, to_outlet_km = map(torch.as_tensor, arrays)
-    return Network(downstream, gauge_node, gauge_downstream, to_outlet_km, views or {})
+    statics = _statics(graph, scaler) if scaler else None
+    return Network(downstream, gauge_node, gauge_downstream, to_outlet_km, views or {}, statics)
+
+
+def _statics(graph: BasinGraph, scaler: Scaler) -> Statics:
+    known, area_km2, mean = graph.attributes, graph.gauges.area_km2, scaler.mean_discharge.clip(1e-6)
+    flat = np.zeros(len(graph.downstream))  # flow directions alone give no relief
+    nodes = np.array(
+        [
+            np.log(known["upstream_area_km2"]),
+            known["reach_km"],
+            known.get("elevation_m", flat),
+            known.get("slope", flat),
+        ]
+    ).T
+    nodes = (nodes - nodes.mean(0)) / nodes.std(0).clip(1e-6)
+    gauges = np.log([area_km2 / 300, mean / area_km2 * 86.4, scaler.discharge.span / mean]).T * [0.5, 1, 1]
+    arrays = (graph.catchment_weights(), nodes, gauges.clip(-3, 3), scaler.discharge.apply(np.zeros(len(mean))))
+    return Statics(tuple(scaler.forcing), *(torch.tensor(array, dtype=torch.float32) for array in arrays))
 
 
 def build_model(settings: Model, network: Network, channels: int, window: Window) -> nn.Module:
@@ -58,6 +80,10 @@ def fitting_batch(settings: Model, network: Network, window: Window, device: tor
     """How many windows fit in one pass."""
     budget = torch.cuda.mem_get_info(device)[1] / 2 if device.type == "cuda" else CPU_ACTIVATION_BUDGET
     size = len(network.downstream) * window.past
+    if trait(settings, "streams"):
+        at_nodes = len(network.downstream) * (settings.warm_up + settings.chunk + window.future) * settings.pixel_width
+        at_gauges = len(network.gauge_node) * settings.members * settings.chunk * (window.future + 8) * settings.width
+        return max(1, int(budget / (ACTIVATION_BYTES * (at_nodes / 2 + at_gauges / 20))))
     if trait(settings, "lumped"):  # a decoder's cache grows with the square of the horizon
         size = len(network.gauge_node) * settings.layers * (window.past + window.future + window.future**2 // 40)
     return max(1, int(budget / (ACTIVATION_BYTES * size * settings.width)))

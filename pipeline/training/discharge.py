@@ -5,6 +5,8 @@ import pandas as pd
 
 from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
 from pipeline.conf.clock import period_steps
+from pipeline.conf.schema import nearest
+from pipeline.errors import InputError
 from pipeline.store.index import Index
 
 
@@ -19,6 +21,12 @@ def visible_discharge(index: Index, basin: Basin, period: PeriodName) -> np.ndar
     for hidden in PERIOD_NAMES[PERIOD_NAMES.index(period) + 1 :]:
         discharge[period_rows(index, basin, hidden)] = np.nan
     return discharge
+
+
+def without_gauges(discharge: np.ndarray, ids: np.ndarray, hidden: tuple[str, ...], key: str) -> np.ndarray:
+    if unknown := [gauge for gauge in hidden if gauge not in ids]:
+        raise InputError(f"{key}: the basin has no gauge {unknown[0]}; did you mean {nearest(unknown[0], list(ids))}?")
+    return np.where(np.isin(ids, hidden), np.nan, discharge)
 
 
 def carried_forward(discharge: np.ndarray, before_first: np.ndarray) -> np.ndarray:

@@ -13,7 +13,8 @@ from hpc.signals import StopRequest
 from pipeline.training.building import build_model, fitting_batch, network_of
 from pipeline.training.engine import Engine
 from pipeline.training.plan import Plan
-from pipeline.training.windows import Batch, Windows
+from pipeline.training.samples import Batch
+from pipeline.training.windows import Feed
 
 WARM_UP_SHARE = 0.03
 
@@ -31,17 +32,16 @@ class Learner:
         self.plan, self.group = plan, group
         self.views = group.from_first(plan.fit_views) if views is None else views
         settings, graph, window = plan.settings, plan.prepared.graph, plan.settings.basin.window
-        own = share(len(plan.val_steps), group.rank, group.size)
-        self._val_steps = plan.val_steps[own.start : own.stop]
-        self._train, self._val = (
-            Windows(plan.prepared, plan.scaler, discharge, steps, window, settings.model, group.device)
-            for discharge, steps in (
-                (plan.train_discharge, plan.sampler.chunk(group.rank, group.size)),
-                (plan.val_discharge, self._val_steps),
-            )
+        own = share(len(plan.val_samples), group.rank, group.size)
+        self._val_samples, feed = (
+            plan.val_samples[own.start : own.stop],
+            Feed(settings.model, plan.layout, plan.scaler, group.device),
         )
+        chunk = plan.sampler.chunk(group.rank, group.size)
+        self._train = feed.cutter(plan.prepared, plan.train_discharge, chunk, plan.train_steps)
+        self._val = feed.cutter(plan.prepared, plan.val_discharge, self._val_samples, plan.val_steps)
         torch.manual_seed(settings.seed)
-        network = network_of(graph, self.views)
+        network = network_of(graph, self.views, plan.scaler)
         model = build_model(settings.model, network, len(plan.scaler.forcing), window)
         fitting = fitting_batch(settings.model, network, window, group.device)
         self.engine = Engine(model, settings.train, settings.train.micro_batch or fitting, group, settings.speed)
@@ -53,7 +53,7 @@ class Learner:
         return EpochOrder(*sampler.epoch(epoch, self.group.rank, self.group.size), targets, int(real.sum()))
 
     def batch(self, order: EpochOrder, step: int) -> Batch:
-        return self._train.cut(order.issue_steps[step], order.real[step])
+        return self._train.cut(order.issue_steps[step], order.real[step], self.plan.settings.seed)
 
     def learning_rate(self, done_steps: int) -> float:
         train = self.plan.settings.train
@@ -88,10 +88,10 @@ class Learner:
         """The mean loss, or None if a rank was told to stop."""
         self.engine.model.eval()
         error, targets = 0.0, 0.0
-        for first in range(0, len(self._val_steps), self.engine.micro_batch):
+        for first in range(0, len(self._val_samples), self.engine.micro_batch):
             if stop.received:
                 break
-            batch = self._val.cut(self._val_steps[first : first + self.engine.micro_batch])
+            batch = self._val.cut(self._val_samples[first : first + self.engine.micro_batch])
             error, targets = error + self.engine.error(batch).item(), targets + batch.weight.sum().item()
         error, targets, stopped = self.group.sum([error, targets, stop.received])
         if not math.isfinite(error):

@@ -14,6 +14,7 @@ from pipeline.files import write_text
 from pipeline.store.hdf5 import NewerFormatError
 from pipeline.training.checkpoint import FORMAT_VERSION, Checkpoint, load_checkpoint, save_checkpoint
 from pipeline.training.plan import Plan, make_plan, settle_batch
+from pipeline.training.transfer import source_of
 
 BEST, LAST, PREVIOUS = "best.pt", "last.pt", "previous.pt"
 _DEFINING = ("seed", "model.", "train.", "basin.step", "basin.periods.", "basin.months", "basin.window.")
@@ -72,6 +73,8 @@ def settle_run(settings: Settings, ranks: int, earlier: Checkpoint | None) -> Se
 def plan_run(settings: Settings, ranks: int, earlier: Checkpoint | None) -> Plan:
     """The plan for a new run, or for going on with `earlier` on the same graph and data."""
     plan = make_plan(settle_run(settings, ranks, earlier))
+    if not earlier:
+        source_of(plan)
     if earlier and earlier.graph_fingerprint != plan.prepared.graph.fingerprint:
         raise _another_run(settings, "it was trained on another graph")
     if earlier and earlier.data_fingerprint != plan.data_fingerprint:

@@ -1,6 +1,6 @@
 """Scaling inputs and targets. Fitted on the training period alone."""
 
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from typing import Any, Self
 
 import numpy as np
@@ -8,6 +8,7 @@ import torch
 
 # Forecasts stop at 20 times the largest training flow: the exponential turns a small error into an absurd flood.
 MOST_LOG_EXCESS = 3.0
+LEAST_VARIATION = 0.1
 SKEWED = ("rain", "runoff", "surface_runoff", "percolation")
 
 
@@ -47,6 +48,7 @@ class Scaler:
     forcing: dict[str, Scale]  # the model's channels, in order
     discharge: Scale  # per gauge
     mean_discharge: np.ndarray  # m3/s; stands in before a gauge's first observation
+    climate: dict[str, np.ndarray] = field(default_factory=dict)  # for a model that reads the weather ahead
 
     @classmethod
     def fit(cls, summaries: dict[str, np.ndarray], discharge: np.ndarray, area_km2: np.ndarray, scaling: str) -> Self:
@@ -56,26 +58,41 @@ class Scaler:
             return Scale.between(low, high, skewed) if scaling == "log" else Scale.between(low, high, False).centred()
 
         forcing = {
-            name: between(np.nanmin(summary["low"]), np.nanmax(summary["high"]), name in SKEWED)
+            name: _standard(summary, name in SKEWED)
+            if scaling == "standard"
+            else between(np.nanmin(summary["low"]), np.nanmax(summary["high"]), name in SKEWED)
             for name, summary in summaries.items()
         }
         known = ~np.isnan(discharge).all(0)
-        statistics = np.empty((3, len(area_km2)))
+        statistics = np.empty((4, len(area_km2)))
         statistics[:, known] = [
-            f(discharge[:, known].astype(np.float64), 0) for f in (np.nanmin, np.nanmax, np.nanmean)
+            f(discharge[:, known].astype(np.float64), 0) for f in (np.nanmin, np.nanmax, np.nanmean, np.nanstd)
         ]
         # A gauge with no record takes the others' flow per unit area.
         statistics[:, ~known] = np.median(statistics[:, known] / area_km2[known], 1)[:, None] * area_km2[~known]
-        return cls(forcing, between(statistics[0], statistics[1], True), statistics[2])
+        low, high, mean, spread = statistics
+        if scaling == "standard":
+            return cls(forcing, Scale(mean, np.maximum(spread, LEAST_VARIATION * mean).clip(1e-6), False), mean)
+        return cls(forcing, between(low, high, True), mean)
 
     def state(self) -> dict[str, Any]:
         return {
             "forcing": {name: scale.state() for name, scale in self.forcing.items()},
             "discharge": self.discharge.state(),
             "mean_discharge": torch.tensor(self.mean_discharge),
+            "climate": {name: torch.tensor(table) for name, table in self.climate.items()},
         }
 
     @classmethod
     def from_state(cls, state: dict[str, Any]) -> Self:
         forcing = {name: Scale.from_state(scale) for name, scale in state["forcing"].items()}
-        return cls(forcing, Scale.from_state(state["discharge"]), state["mean_discharge"].numpy())
+        climate = {name: table.numpy() for name, table in state.get("climate", {}).items()}
+        return cls(forcing, Scale.from_state(state["discharge"]), state["mean_discharge"].numpy(), climate)
+
+
+def _standard(summary: np.ndarray, skewed: bool) -> Scale:
+    """From the middle of each step's range over the nodes, which needs no shard. What is mostly zero stays zero."""
+    middle = (summary["low"].astype(np.float64) + summary["high"]) / 2
+    if skewed:  # the floor is for a channel that is all but empty in training
+        return Scale(np.zeros(()), np.asarray(max(np.nanstd(middle), 0.05)), False)
+    return Scale(np.asarray(np.nanmean(middle)), np.asarray(max(np.nanstd(middle), 1e-3)), False)

@@ -27,6 +27,7 @@ from pipeline.training.run import (
     recorded_config,
     write_config,
 )
+from pipeline.training.transfer import source_of, take_weights
 
 HISTORY_COLUMNS = ["epoch", "train_loss", "val_loss", "seconds", "windows_per_s"]
 
@@ -59,9 +60,12 @@ def train(settings: Settings, group: Group, stop: StopRequest, say: Callable[[st
 
         earlier, is_last = group.from_first(claim)
         plan = plan_run(settings, group.size, earlier)
-        trainer = _Trainer(Learner(plan, group, earlier.views if earlier else None), earlier, lock, stop)
+        learner = Learner(plan, group, earlier.views if earlier else None)
+        trainer = _Trainer(learner, earlier, lock, stop)
         progress = trainer.progress
         say(trainer.summary())
+        if not earlier and (source := source_of(plan)):
+            say(take_weights(learner.engine.model, source))
         if group.rank == 0:
             for remark in plan.prepared.remarks(settings.basin):
                 say(remark)

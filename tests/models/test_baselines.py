@@ -23,7 +23,10 @@ ABLATIONS = [
 
 def case(**settings):
     torch.manual_seed(0)
-    settings, to_outlet_km = Model(**{"dropout": 0, "anchor": False} | settings), torch.tensor([9.0, 7, 6, 2, 0])
+    settings, to_outlet_km = (
+        Model(**{"name": "hydrogat", "dropout": 0, "anchor": False} | settings),
+        torch.tensor([9.0, 7, 6, 2, 0]),
+    )
     network = Network(
         DOWNSTREAM, torch.tensor([2, 4]), torch.tensor([1, -1]), to_outlet_km, {"river": torch.ones(2, 2)}
     )
@@ -33,7 +36,9 @@ def case(**settings):
 
 
 @pytest.mark.parametrize(
-    "settings", [{"name": name} for name in REGISTRY if name != "persistence"] + ABLATIONS, ids=str
+    "settings",
+    [{"name": name} for name in REGISTRY if name not in ("persistence", "hydrogat_stream")] + ABLATIONS,
+    ids=str,
 )
 def test_a_model_uses_every_weight_and_input_and_keeps_samples_apart(settings):
     model, inputs = case(**settings)

@@ -7,7 +7,7 @@ import pytest
 import xarray as xr
 
 from pipeline.training.benchmark import random_basin
-from tests.support import QUICK, ROOT, call, python
+from tests.support import QUICK, ROOT, STREAM, call, python
 
 STAGES = ["conf", "sources", "terrain", "forcing", "store", "training", "inference", "report"]
 
@@ -18,18 +18,18 @@ STAGES = ["conf", "sources", "terrain", "forcing", "store", "training", "inferen
 def test_a_real_basin_runs_through_all_three_commands(real_data, tmp_path, name, issue_times, leads):
     arguments = [f"basin={real_data / name / 'basin.yaml'}", f"out={tmp_path}", *QUICK, "train.epochs=1"]
     for command in ("preprocess", "train", "evaluate"):
-        call(command, *arguments, "basin.window.past=4")
+        call(command, *arguments, "train.epoch_steps=2")
     stated, found = (
         pd.read_csv(folder / name / "gauges.csv", dtype={"id": str, "downstream_id": str})
         for folder in (real_data, tmp_path)
     )
     pd.testing.assert_frame_equal(found[["id", "downstream_id"]], stated[["id", "downstream_id"]])
     np.testing.assert_allclose(found.area_km2, stated.area_km2, rtol=0.25)
-    forecasts = xr.load_dataset(tmp_path / name / "runs/hydrogat/forecasts.nc").discharge
+    forecasts = xr.load_dataset(tmp_path / name / "runs/hydrogat_stream/forecasts.nc").discharge
     assert forecasts.shape == (issue_times, len(stated), leads)
     assert np.isfinite(forecasts).all()
     if name == "posina":  # computed independently of Thalweg
-        scores = pd.read_csv(tmp_path / name / "runs/hydrogat/scores.csv").set_index(["gauge", "lead"]).loc[202]
+        scores = pd.read_csv(tmp_path / name / "runs/hydrogat_stream/scores.csv").set_index(["gauge", "lead"]).loc[202]
         np.testing.assert_allclose(scores.persistence_nse[[1, 24, 48, 72]], [0.995, 0.676, 0.315, 0.014], atol=2e-3)
 
 
@@ -37,7 +37,7 @@ def test_gpu_commands_import_no_gis_library(tiny):
     script = f"""
 import runpy, sys
 sys.modules.update(dict.fromkeys(["pysheds", "pyflwdir", "rasterio", "pyproj", "dgl", "mpi4py"]))
-for name, arguments in (("train", {[*tiny.arguments, *QUICK, "run=g"]}),
+for name, arguments in (("train", {[*tiny.arguments, *QUICK, *STREAM, "run=g"]}),
                         ("evaluate", {[*tiny.arguments, "run=g", "device=cpu"]}),
                         ("bench", ["size=tiny", "batch=1", "runs=1", "device=cpu"])):
     sys.argv[1:] = arguments

@@ -8,7 +8,7 @@ import xarray as xr
 
 from models import REGISTRY
 from pipeline.errors import InputError
-from tests.support import QUICK, TINY_BASIN, Site, losses, python, same_weights
+from tests.support import QUICK, TINY_BASIN, Site, forecasts, losses, python, same_weights
 
 BRIEF = (*QUICK, "train.epochs=1", "train.epoch_steps=2", "run=r")
 SWITCHES = {
@@ -22,6 +22,7 @@ SWITCHES = {
         "model.physics=true",
         "basin.window.future=120 basin.periods.val=[2020-02-20,2020-02-26]",
     ],
+    "hydrogat_stream": ["model.graph=false", "model.physics=false"],
     "pestgcn": [
         "recipe=paper",
         "model.physics=false",
@@ -34,10 +35,6 @@ SWITCHES = {
     ],
 }
 CASES = [f"model={name}" for name in REGISTRY] + [f"model={m} {s}" for m, own in SWITCHES.items() for s in own]
-
-
-def forecasts(folder):
-    return xr.load_dataset(folder / "forecasts.nc").discharge
 
 
 def trained(site, *arguments):
@@ -61,6 +58,7 @@ def test_it_trains_and_evaluates(tiny, arguments):
     ("arguments", "message"),
     [
         ("model=lstm model.fusion=mlp", "model.fusion: is not a setting of lstm"),
+        ("model=hydrogat_stream model.future_rain=none", "future_rain: is not a setting"),
         ("model=hydrogat model.views.dynamic=false", "model.views: is not a setting of hydrogat"),
         ("model=hydrogat model.fusion=mlp model.catchment_edges=false", "nothing to fuse"),
     ],

@@ -10,6 +10,7 @@ from pipeline.conf.basin import DAY_S
 from pipeline.conf.runoff import CHANNELS, Runoff
 from pipeline.forcing.runoff.evaporation import hargreaves_mm, radiation_mj_m2
 from pipeline.forcing.runoff.soil import advance, make_soil
+from pipeline.sources.paths import digest
 
 WEATHER = ("rain", "temperature", "tmin", "tmax", "pet")
 FIRST_SATURATION = 0.5
@@ -54,6 +55,11 @@ class RunoffModel:
         soil_mm = np.tile(FIRST_SATURATION * self._soil.capacity_mm, (nodes, 1))
         recent_c = np.full((nodes, DAY_S // step_s - 1), np.nan, np.float32)
         self.state = State(np.zeros(nodes), np.zeros(nodes), soil_mm, np.zeros(nodes), recent_c)
+
+    def made_for(self, graph_fingerprint: str, names: Collection[str]) -> str:
+        """A digest of all that a state must share with this model, whose weather is among `names`."""
+        settings = self._settings.model_dump(exclude_defaults=True, exclude={"spin_up_years"})
+        return digest(graph_fingerprint, self._step_s, settings, [name for name in WEATHER if name in names])
 
     def run(self, steps: np.ndarray, weather: dict[str, np.ndarray]) -> tuple[dict[str, np.ndarray], np.ndarray]:
         """Advance over `weather` (steps, nodes). Returns the channels, and where a default stood in for given weather.

@@ -1,0 +1,90 @@
+"""A live forecast's files, and its lines for the terminal."""
+
+import math
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from matplotlib import dates
+from matplotlib.figure import Figure
+
+from models.interface import QUANTILES
+from pipeline.conf.clock import label, times
+from pipeline.files import atomic, write_csv
+from pipeline.inference import warm_state
+from pipeline.inference.live import LiveForecast
+from pipeline.inference.netcdf import DISCHARGE, forecast_dataset, write_dataset
+
+MOST_PANELS = 60
+
+
+def write_bulletin(live: LiveForecast) -> str:
+    folder, table, ids = live.folder, _table(live), live.gauges.id
+    folder.mkdir(parents=True, exist_ok=True)
+    data = forecast_dataset(np.array([live.issue_step]), live.step_s, live.forecasts).assign(
+        flood_threshold=("gauge", live.flood_m3s, DISCHARGE),
+        flood_chance=(("issue_time", "gauge", "lead"), live.flood_chance[None], {"units": "1"}),
+    )
+    write_dataset(
+        folder / "forecast.nc", data.assign_attrs(title="A forecast"), ids, live.simulated, " ".join(live.notes)
+    )
+    write_csv(folder / "forecast.csv", table.assign(data="simulated") if live.simulated else table)
+    _draw(folder / "forecast.png", live)
+    written = "forecast.nc, forecast.csv and forecast.png"
+    if live.warm_state:
+        warm_state.write_state(folder / warm_state.FILE, live.warm_state)
+        written += f", and {warm_state.FILE} for raw files from {label((live.warm_state.step + 1) * live.step_s)} on,"
+
+    peaks = table.loc[table.groupby("gauge", sort=False).discharge.idxmax(), ["gauge", "time", "discharge"]]
+    peaks = peaks.rename(columns={"time": "peak_time", "discharge": "peak_m3s"})
+    if not np.isnan(live.flood_m3s).all():
+        peaks = peaks.assign(flood_m3s=live.flood_m3s, highest_flood_chance=live.flood_chance.max(1).round(2))
+    listing = peaks.to_string(index=False, na_rep="", float_format="%.4g")
+    return "\n".join([_title(live), listing, *live.notes, f"wrote {written} to {folder}"])
+
+
+def _title(live: LiveForecast) -> str:
+    return f"Forecast issued at {label(live.issue_step * live.step_s)} UTC{', on SIMULATED data' * live.simulated}"
+
+
+def _table(live: LiveForecast) -> pd.DataFrame:
+    point, quantiles = live.forecasts.point[0], live.forecasts.quantiles
+    gauge, lead = np.indices(point.shape).reshape(2, -1)
+    columns = {"gauge": live.gauges.id[gauge], "lead": lead + 1, "time": times(live.issue_step + lead + 1, live.step_s)}
+    columns["discharge"] = point.ravel()
+    if quantiles is not None:
+        columns |= {f"q{100 * level:02.0f}": quantiles[..., n].ravel() for n, level in enumerate(QUANTILES)}
+    return pd.DataFrame(columns | {"flood_m3s": live.flood_m3s[gauge], "flood_chance": live.flood_chance.ravel()})
+
+
+def _draw(path: Path, live: LiveForecast) -> None:
+    """The largest rivers first."""
+    shown, point, band = (
+        np.argsort(-live.gauges.area_km2)[:MOST_PANELS],
+        live.forecasts.point[0],
+        live.forecasts.quantiles,
+    )
+    columns, recent = math.ceil((len(shown) / 3) ** 0.5), live.recent[-2 * point.shape[1] :]
+    rows = math.ceil(len(shown) / columns)
+    figure = Figure((max(8, 5 * columns), 2.4 * rows + 1), layout="constrained")
+    before, after = np.split(
+        times(live.issue_step + np.arange(-len(recent), point.shape[1]) + 1, live.step_s), [len(recent)]
+    )
+    for place, gauge in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, columns, place, ylabel="m³/s")
+        axes.set_title(f"{live.gauges.id[gauge]}  {live.gauges.name[gauge]}"[:60], loc="left", parse_math=False)
+        axes.plot(before, recent[:, gauge], "k.-", markersize=3, label="observed")
+        axes.plot(after, point[gauge], "C0.-", markersize=3, label="forecast")
+        if band is not None:
+            for outer, name in enumerate(("5-95%", "25-75%")):
+                low, high = band[0, gauge, :, outer], band[0, gauge, :, -1 - outer]
+                axes.fill_between(after, low, high, color="C0", alpha=0.15 * (1 + outer), linewidth=0, label=name)
+        if not np.isnan(live.flood_m3s[gauge]):
+            axes.axhline(live.flood_m3s[gauge], color="C3", linestyle="--", label="flood threshold")
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    entries = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.axes[0].legend(entries.values(), entries, fontsize="small", frameon=False)
+    figure.suptitle(_title(live))
+    figure.supxlabel(" ".join(live.notes), fontsize="small", wrap=True, parse_math=False)
+    with atomic(path) as partial:
+        figure.savefig(partial, format="png")
