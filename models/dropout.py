@@ -3,7 +3,7 @@
 import torch
 from torch import Tensor, nn
 
-_LEVELS = 2**16
+from models.kernels.layer import LEVELS
 
 
 class Dropout(nn.Module):
@@ -11,18 +11,18 @@ class Dropout(nn.Module):
 
     def __init__(self, rate: float) -> None:
         super().__init__()
-        self._dropped = min(round(rate * _LEVELS), _LEVELS - 1)
-        self._keep = 1 - self._dropped / _LEVELS
+        self.dropped = min(round(rate * LEVELS), LEVELS - 1)
+        self._keep = 1 - self.dropped / LEVELS
 
     def forward(self, x: Tensor) -> Tensor:
-        if x.device.type != "cpu" or not (self.training and self._dropped):
+        if x.device.type != "cpu" or not (self.training and self.dropped):
             return nn.functional.dropout(x, 1 - self._keep, self.training)
         return x * self._mask(x).div_(self._keep)
 
     def feed_forward(self, x: Tensor, expand: nn.Linear, contract: nn.Linear) -> Tensor:
         """`contract(dropout(relu(expand(x))))` for x (rows, width), storing no mask."""
         hidden = expand(x)
-        if not (self.training and self._dropped):
+        if not (self.training and self.dropped):
             return contract(hidden.relu_())
         with torch.no_grad():
             hidden.mul_(self._mask(hidden))  # the ReLU passes no gradient to what is zeroed here
@@ -33,6 +33,4 @@ class Dropout(nn.Module):
             return torch.empty_like(like).bernoulli_(self._keep)
         draws = torch.empty(-(-like.numel() // 4), dtype=torch.int64).random_(-(2**63), None)
         levels = draws.view(torch.int16)[: like.numel()].view(like.shape)
-        return (
-            levels.to(torch.promote_types(like.dtype, torch.float32)).ge_(self._dropped - _LEVELS // 2).to(like.dtype)
-        )
+        return levels.to(torch.promote_types(like.dtype, torch.float32)).ge_(self.dropped - LEVELS // 2).to(like.dtype)

@@ -1,4 +1,4 @@
-"""Time a model's training step. Ends with one line of JSON."""
+"""Time a model's training step, and HydroGAT's beside its literal baseline. Ends with one line of JSON."""
 
 import json
 
@@ -9,9 +9,12 @@ from pipeline.conf.bench import BenchSettings
 def main(settings: BenchSettings, _: list[str]) -> None:
     from hpc.group import choose_device
     from hpc.ranks import Placement
-    from pipeline.training.benchmark import time_step
+    from pipeline.training.benchmark import beside_baseline, time_step
 
-    cli.say(json.dumps(time_step(settings, choose_device(settings.device, Placement()))))
+    result = time_step(settings, choose_device(settings.device, Placement()))
+    if settings.baseline and settings.model.name == "hydrogat":
+        result |= beside_baseline(settings, result, cli.say)
+    cli.say(json.dumps(result))
 
 
 if __name__ == "__main__":

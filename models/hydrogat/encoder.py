@@ -3,7 +3,9 @@
 import torch
 from torch import Tensor, nn
 
+from models import kernels
 from models.dropout import Dropout
+from models.kernels.layer import FeedForward, Layer
 from models.positions import positions
 
 
@@ -21,7 +23,7 @@ class TemporalEncoder(nn.Module):
         self, channels: int, past: int, width: int, heads: int, feed_forward: int, window: int, dropout: float
     ) -> None:
         super().__init__()
-        self.heads = heads
+        self.heads, self.window = heads, min(window, past)
         self.embed = nn.Linear(channels, width)
         self.query_key_value = nn.Linear(width, 3 * width)
         self.rain_bias = nn.Parameter(torch.zeros(heads))
@@ -42,6 +44,18 @@ class TemporalEncoder(nn.Module):
         attended = self.attention_norm(embedded + self.dropout(self.merge(self._attend(series))))
         fed = self.dropout.feed_forward(attended.flatten(0, 1), self.expand, self.contract)
         return self.output_norm(attended + self.dropout(fed).view_as(attended))
+
+    def fused(self, series: Tensor) -> Tensor:
+        """The same in one kernel, from (nodes, past, batch, channels) to (nodes, past, batch, width)."""
+        with torch.autocast(series.device.type, enabled=False):
+            embed, position = self.embed.weight, self.position + self.embed.bias
+            by_rain = nn.functional.pad(self.rain_bias[:, None], (0, embed.shape[1] - 1))
+            project = torch.cat([self.query_key_value.weight @ embed, by_rain, embed])
+            offset = torch.cat([self.query_key_value(position), nn.functional.pad(position, (self.heads, 0))], 1)
+        parts = (self.merge, self.attention_norm, self.expand, self.contract, self.output_norm)
+        after = FeedForward(*(weight for part in parts for weight in (part.weight, part.bias)))
+        layer = Layer(project, offset, offset.new_zeros(self.heads, self.window), after)
+        return kernels.encode(series, layer, self.dropout.dropped * self.training)
 
     def _attend(self, series: Tensor) -> Tensor:
         count, past, channels = series.shape

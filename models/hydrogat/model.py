@@ -1,20 +1,30 @@
 """HydroGAT, Algorithm 1."""
 
-from collections.abc import Callable
+import functools
+import operator
+from collections.abc import Callable, Sequence
+from typing import Any
 
 import torch
 from torch import Tensor, nn
+from torch.utils.checkpoint import checkpoint
 
+from models import kernels
 from models.heads import Anchor, Predictor, predict
 from models.hydrogat.ablations import ChebGru, MlpFusion, NaiveEncoder, proximity
 from models.hydrogat.encoder import TemporalEncoder
 from models.hydrogat.routing import GruGat
 from models.interface import Inputs, Network
+from models.kernels.forest import Catchment
 
 # Node-steps that a CPU works on at a time, so that intermediate results stay in its cache.
 CPU_BLOCK = 32_000
+# And a GPU: enough to fill it, and few enough to recompute.
+CUDA_BLOCK = 1_000_000
 # The most series that one launch of CUDA's attention kernels takes.
 CUDA_SERIES = 65_535
+# Node-steps times width in one window, above which the plain path recomputes its activations and does not keep them.
+RECOMPUTE_ABOVE = 20_000_000
 
 
 class HydroGat(nn.Module):
@@ -68,47 +78,78 @@ class HydroGat(nn.Module):
         self.anchor = Anchor(future) if anchor else None
 
     def forward(self, inputs: Inputs) -> Tensor:
-        state = self._route(self._encode(inputs.node_series(self.gauge_node)))
+        series = inputs.node_series(self.gauge_node)
+        nodes, _, past, _ = series.shape
+        fast = kernels.backend(series) != "plain"
+        big = nodes * past * len(self.predictor.lead) > RECOMPUTE_ABOVE and torch.is_grad_enabled()
+        call: Callable[..., Any] = functools.partial(checkpoint, use_reentrant=False) if big else operator.call
+        if fast and isinstance(self.encoder, TemporalEncoder):
+            runs = [self.encoder.fused(series.transpose(1, 2))]
+        else:
+            runs = self._encode(series, call)
+        if fast and isinstance(self.flow, GruGat) and self.fusion is None:
+            state = self._scan(self.flow, runs[0] if len(runs) == 1 else torch.cat(runs, 1))
+        else:
+            state = self._route(runs[0].split(_run_steps(series), 1) if len(runs) == 1 else runs, call)
         return predict(self.predictor, self.anchor, state, inputs)
 
-    def _encode(self, series: Tensor) -> list[Tensor]:
+    def _scan(self, flow: GruGat, encoded: Tensor) -> Tensor:
+        """`_route` in one kernel."""
+        catchment = None
+        if isinstance(self.catchment, GruGat):
+            catchment = Catchment(self.catchment.forest, self.catchment.cell(), self.gauge_node, self._alpha())
+        last = kernels.scan(encoded, flow.forest, flow.cell(), catchment, last_only=True)
+        return last[:, 0].index_select(0, self.gauge_node)
+
+    def _encode(self, series: Tensor, call: Callable[..., Any]) -> list[Tensor]:
         """Encode every node. Returns consecutive runs of steps, each (nodes, steps, batch, width)."""
-        nodes, batch, past, _ = series.shape
-        block = CUDA_SERIES * past if series.is_cuda else CPU_BLOCK
+        _, batch, past, _ = series.shape
         by_node_block = [
-            self.encoder(part.flatten(0, 1))
+            call(self.encoder, part.flatten(0, 1))
             .unflatten(0, (-1, batch))
             .transpose(1, 2)
-            .split(max(1, block // (nodes * batch)), 1)
-            for part in series.split(max(1, block // (batch * past)))
+            .split(_run_steps(series), 1)
+            for part in series.split(max(1, _block(series) // (batch * past)))
         ]
         return [torch.cat(run) for run in zip(*by_node_block, strict=True)]
 
-    def _route(self, runs: list[Tensor]) -> Tensor:
+    def _route(self, runs: Sequence[Tensor], call: Callable[..., Any]) -> Tensor:
         """Run both branches over all steps. Returns the gauges' final state (gauges, batch, width)."""
         nodes, _, batch, width = runs[0].shape
         state = self.predictor.lead.new_zeros(nodes, batch, width)
-        flow_half = self.flow.state_half()
-        if self.catchment is None:
-            for drive in (drive for run in runs for drive in self.flow.drives(run)):
-                state = self.flow(drive, state, flow_half)
-            return state.index_select(0, self.gauge_node)
-        fuse, catchment_half = self._fuser(width), self.catchment.state_half()
-        at_gauges = state[: len(self.gauge_node)]
+        halves = [branch.state_half() for branch in (self.flow, self.catchment) if branch is not None]
+        fuse = self.fusion or (functools.partial(_mixed, self._alpha()) if self.catchment else None)
         for run in runs:
-            drives = zip(
-                self.flow.drives(run), self.catchment.drives(run.index_select(0, self.gauge_node)), strict=True
-            )
-            for flow_drive, catchment_drive in drives:
-                by_flow = self.flow(flow_drive, state, flow_half)
-                by_catchment = self.catchment(catchment_drive, at_gauges, catchment_half)
-                at_gauges = fuse(by_flow.index_select(0, self.gauge_node), by_catchment)
-                state = by_flow.index_copy(0, self.gauge_node, at_gauges)
-        return at_gauges
+            state = call(self._advance, run, state, halves, fuse)
+        return state.index_select(0, self.gauge_node)
 
-    def _fuser(self, width: int) -> Callable[[Tensor, Tensor], Tensor]:
-        if self.fusion is not None:
-            return self.fusion
+    def _advance(self, run: Tensor, state: Tensor, halves: list[Any], fuse: Callable[..., Tensor] | None) -> Tensor:
+        if self.catchment is None or fuse is None:
+            for drive in self.flow.drives(run):
+                state = self.flow(drive, state, halves[0])
+            return state
+        at_gauges = state.index_select(0, self.gauge_node)
+        drives = zip(self.flow.drives(run), self.catchment.drives(run.index_select(0, self.gauge_node)), strict=True)
+        for flow_drive, catchment_drive in drives:
+            by_flow = self.flow(flow_drive, state, halves[0])
+            by_catchment = self.catchment(catchment_drive, at_gauges, halves[1])
+            at_gauges = fuse(by_flow.index_select(0, self.gauge_node), by_catchment)
+            state = by_flow.index_copy(0, self.gauge_node, at_gauges)
+        return state
+
+    def _alpha(self) -> Tensor:
+        """The flow branch's share of each feature at a gauge."""
         assert self.alpha is not None
-        alpha = self.alpha.sigmoid().repeat_interleave(width // len(self.alpha))
-        return lambda by_flow, by_catchment: by_catchment.lerp(by_flow, alpha)  # equation 11
+        return self.alpha.sigmoid()[:, None].expand(-1, len(self.predictor.lead) // len(self.alpha)).flatten()
+
+
+def _mixed(alpha: Tensor, by_flow: Tensor, by_catchment: Tensor) -> Tensor:
+    return by_catchment.lerp(by_flow, alpha)  # equation 11
+
+
+def _block(series: Tensor) -> int:
+    return min(CUDA_BLOCK, CUDA_SERIES * series.shape[2]) if series.is_cuda else CPU_BLOCK
+
+
+def _run_steps(series: Tensor) -> int:
+    return max(1, _block(series) // (series.shape[0] * series.shape[1]))

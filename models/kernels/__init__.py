@@ -10,17 +10,23 @@ Series are (nodes, steps, batch, width), of any length and any strides.
     scan(encoded, forest, cell, catchment=None, last_only=False) -> series
         A GRU-GAT's states from zero. Models call it as `models.hydrogat.routing.GruGat.scan(encoded)`.
 
+    encode(series, layer, dropped=0) -> series
+        A transformer layer around such attention, from (nodes, steps, batch, channels). It drops `dropped` in 65,536.
+
     use(kernels)
         Sets the choice for the process: "auto", "plain" or "triton".
 """
 
+import contextlib
 import importlib
+from collections.abc import Iterator
 from typing import Literal
 
 import torch
 from torch import Tensor
 
 from models.kernels.forest import Catchment, Cell, Forest
+from models.kernels.layer import Layer
 
 Choice = Literal["auto", "plain", "triton"]
 _choice: Choice = "auto"
@@ -29,6 +35,16 @@ _choice: Choice = "auto"
 def use(kernels: Choice) -> None:
     global _choice
     _choice = kernels
+
+
+@contextlib.contextmanager
+def using(kernels: Choice) -> Iterator[None]:
+    before = _choice
+    use(kernels)
+    try:
+        yield
+    finally:
+        use(before)
 
 
 def backend(like: Tensor) -> str:
@@ -64,6 +80,15 @@ def scan(
         raise ValueError(f"expected ({nodes} nodes, steps, batch, width {width}), not {tuple(encoded.shape)}")
     _require_one_dtype(encoded, *cell)
     return _call(encoded, "routing", "scan", encoded, forest, cell, catchment, last_only)
+
+
+def encode(series: Tensor, layer: Layer, dropped: int = 0) -> Tensor:
+    steps, channels = len(layer.offset), layer.project.shape[1]
+    if series.ndim != 4 or series.shape[1::2] != (steps, channels):
+        raise ValueError(f"expected (nodes, {steps} steps, batch, {channels} channels), not {tuple(series.shape)}")
+    _require_one_dtype(series, *layer[:3], *layer.feed_forward)
+    seed = torch.randint(2**31, (), device=series.device) if dropped else series.new_zeros((), dtype=torch.long)
+    return _call(series, "encoder", "encode", series, layer, seed, dropped)
 
 
 def _require_one_dtype(first: Tensor, *others: Tensor) -> None:

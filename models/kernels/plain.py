@@ -4,6 +4,7 @@ import torch
 from torch import Tensor, nn
 
 from models.kernels.forest import Catchment, Cell, Forest
+from models.kernels.layer import LEVELS, NORM_EPSILON, FeedForward, Layer, is_kept
 
 
 def banded_attention(query: Tensor, key: Tensor, value: Tensor, age_bias: Tensor, key_bias: Tensor) -> Tensor:
@@ -44,3 +45,21 @@ def scan(encoded: Tensor, forest: Forest, cell: Cell, catchment: Catchment | Non
             state = state.index_copy(0, at, by_gauge.lerp(state[at], catchment.alpha))
         states.append(state)
     return torch.stack(states[-1:] if last_only else states[1:], 1)
+
+
+def feed_forward(mixed: Tensor, embedded: Tensor, weights: FeedForward, seed: Tensor, dropped: int) -> Tensor:
+    (hidden, width), linear, norm = weights.expand.shape, nn.functional.linear, nn.functional.layer_norm
+    row = torch.arange(mixed.numel() // width, device=mixed.device).view(*mixed.shape[:-1], 1)
+    kept = is_kept(seed, row, torch.arange(2 * width + hidden, device=mixed.device), dropped)
+    first, inside, last = (kept.to(mixed.dtype) / (1 - dropped / LEVELS)).split([width, hidden, width], -1)
+    attended = norm(embedded + first * linear(mixed, *weights[:2]), [width], *weights[2:4], NORM_EPSILON)
+    fed = linear(inside * linear(attended, *weights[4:6]).relu(), *weights[6:8])
+    return norm(attended + last * fed, [width], *weights[8:], NORM_EPSILON)
+
+
+def encode(series: Tensor, layer: Layer, seed: Tensor, dropped: int) -> Tensor:
+    width, heads = len(layer.feed_forward.merge), len(layer.age_bias)
+    projected = series @ layer.project.T + layer.offset[:, None]
+    query, key, value, key_bias, embedded = projected.split([width, width, width, heads, width], -1)
+    mixed = banded_attention(query, key, value, layer.age_bias, key_bias)
+    return feed_forward(mixed, embedded, layer.feed_forward, seed, dropped)

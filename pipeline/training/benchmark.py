@@ -1,26 +1,42 @@
 """Timing the training step on random data, on a random river network of a paper basin's size."""
 
 import heapq
+import json
 import math
 import statistics
+import subprocess
+import sys
+from collections.abc import Callable
 from dataclasses import replace
+from importlib.util import find_spec
+from typing import Any
 
 import numpy as np
 import torch
 
 from hpc.gradients import clock
 from hpc.group import Group
+from hpc.memory import peak_gib
 from models.interface import Inputs, Network
 from pipeline.conf.basin import Window
 from pipeline.conf.bench import BenchSettings
-from pipeline.conf.settings import Train
+from pipeline.conf.settings import Model, Train
 from pipeline.terrain.graph import first_gauge_below
 from pipeline.training.building import build_model, fitting_batch, require_buildable, trait
+from pipeline.training.capture import EAGER_CALLS
 from pipeline.training.engine import Engine
+from pipeline.training.floor import best_rates, work
 from pipeline.training.views import VIEW_NAMES
 from pipeline.training.windows import Batch
 
-SIZES = {"tiny": (100, 3), "crb": (1288, 18), "dsmrb": (2226, 33)}  # nodes, gauges
+SIZES = {
+    "tiny": (100, 3),
+    "crb": (1288, 18),
+    "dsmrb": (2226, 33),
+    "crb_x10": (12_880, 180),
+    "100k": (100_000, 180),
+}  # nodes, gauges
+BASELINE_SIZES = ("tiny", "crb", "dsmrb")  # at the others it needs tens of GB
 WARM_UP_STEPS = 2
 RIVER_NODES = 15
 
@@ -50,7 +66,7 @@ def random_basin(nodes: int, gauges: int, seed: int = 0) -> Network:
     return Network(torch.as_tensor(downstream), torch.as_tensor(sites), torch.as_tensor(links))
 
 
-def time_step(settings: BenchSettings, device: torch.device) -> dict[str, object]:
+def time_step(settings: BenchSettings, device: torch.device) -> dict[str, Any]:
     """Forward, loss, backward and AdamW, exactly as training takes them."""
     torch.manual_seed(0)
     (nodes, gauges), window, batch, train = SIZES[settings.size], Window(), settings.batch, Train()
@@ -66,18 +82,59 @@ def time_step(settings: BenchSettings, device: torch.device) -> dict[str, object
         past, ahead = torch.rand(batch, window.past, gauges), torch.rand(batch, window.future, gauges)
         inputs = Inputs(torch.rand(batch, window.past, nodes, 1), past, torch.ones_like(past), ahead)
         target = torch.rand(batch, gauges, window.future)
+    data, warm_up = (
+        Batch(inputs, target, torch.ones_like(target)),
+        WARM_UP_STEPS + EAGER_CALLS * settings.speed.cuda_graph,
+    )
     ms = []
-    for _ in range(WARM_UP_STEPS + settings.runs):
+    for _ in range(warm_up + settings.runs):
         started = clock(device)
-        engine.step(Batch(inputs, target, torch.ones_like(target)), target.numel(), train.lr)
+        engine.step(data, target.numel(), train.lr)
         ms.append(1e3 * (clock(device) - started))
-    median = statistics.median(ms[WARM_UP_STEPS:])
+    median, peak = statistics.median(ms[warm_up:]), peak_gib(device)
+    (operations, moved), (operations_per_s, bytes_per_s) = work(settings.model, engine, data), best_rates(device)
     return {
         "size": settings.size,
         "model": settings.model.name,
         "batch": batch,
         "micro_batch": min(batch, micro_batch),
         "device": device.type,
+        **settings.speed.model_dump(),
+        "threads": torch.get_num_threads(),
         "ms_per_step": round(median, 2),
         "windows_per_s": round(1e3 * batch / median, 3),
+        "peak_gib": round(peak, 2),
+        "floor_ms": round(1e3 * max(operations / operations_per_s, moved / bytes_per_s), 3),
+        "gflop": round(operations / 1e9, 3),
+        "best_gflop_per_s": round(operations_per_s / 1e9, 1),
+        "best_gb_per_s": round(bytes_per_s / 1e9, 1),
     }
+
+
+def beside_baseline(settings: BenchSettings, own: dict[str, Any], say: Callable[[str], None]) -> dict[str, Any]:
+    """Time the literal baseline in a process of its own, so that its peak memory is its own too."""
+    for obstacle, reason in (
+        (settings.model != Model(), "it has only the default model.* settings"),
+        (settings.size not in BASELINE_SIZES, f"it runs only at sizes {', '.join(BASELINE_SIZES)}"),
+        (not find_spec("torch_geometric"), "it needs `pip install torch-geometric`"),
+    ):
+        if obstacle:
+            say(f"the literal baseline is left out: {reason}")
+            return {}
+    say(f"{own['ms_per_step']} ms a step; now timing the literal baseline, which baseline=false skips")
+    command = [sys.executable, "-m", "pipeline.training.literal_hydrogat", f"--basin={settings.size}"]
+    command += [f"--batch={settings.batch}", f"--device={own['device']}", f"--runs={settings.runs}"]
+    variants: dict[str, list[str]] = {"baseline": []}
+    if own["device"] == "cuda":
+        torch.cuda.empty_cache()
+        variants["graph_baseline"] = ["--cuda-graph"]
+    result: dict[str, Any] = {}
+    for name, options in variants.items():
+        done = subprocess.run([*command, *options], capture_output=True, text=True)
+        if done.returncode:
+            say(f"the {name} failed with status {done.returncode}: {''.join(done.stderr.splitlines()[-1:])}")
+            continue
+        figures = json.loads(done.stdout.splitlines()[-1])
+        result |= {f"{name}_{key}": figures[key] for key in ("ms_per_step", "peak_gib")}
+        result[f"speedup_over_{name}"] = round(figures["ms_per_step"] / own["ms_per_step"], 2)
+    return result

@@ -1,9 +1,11 @@
 import sys
+from dataclasses import replace
 
 import numpy as np
 import pytest
 import torch
 
+from models import kernels
 from models.dropout import Dropout
 from models.hydrogat import HydroGat, model
 from models.hydrogat.encoder import TemporalEncoder
@@ -34,13 +36,15 @@ def shaken(network, kind=HydroGat, **options):
 
 
 @needs_dgl
+@pytest.mark.parametrize("choice", ["auto", "plain"])
 @pytest.mark.parametrize(
     ("seed", "nodes", "block", "anchor"), [(0, 17, 10**6, False), (1, 30, 130, True), (2, 1, 5, True)]
 )
-def test_outputs_and_gradients_match_the_literal_dgl_model(seed, nodes, block, anchor, monkeypatch):
+def test_outputs_and_gradients_match_the_literal_dgl_model(seed, nodes, block, anchor, choice, monkeypatch):
     from models.hydrogat.literal import LiteralHydroGat
 
     monkeypatch.setattr(model, "CPU_BLOCK", block)
+    monkeypatch.setattr(kernels, "_choice", choice)
     network, inputs = random_case(seed, nodes)
     fast, literal = (shaken(network, kind, anchor=anchor).double() for kind in (HydroGat, LiteralHydroGat))
     literal.load_state_dict(fast.state_dict())
@@ -53,6 +57,55 @@ def test_outputs_and_gradients_match_the_literal_dgl_model(seed, nodes, block, a
         torch.testing.assert_close(one.grad, other.grad, rtol=1e-7, atol=1e-10, msg=name)
     assert fast.encoder.rain_bias.grad.abs().min() > 0
     assert fast.alpha.grad.abs().min() > 0
+
+
+def outputs_and_gradients(module, inputs):
+    torch.manual_seed(0)
+    output = module(inputs)
+    return output, torch.autograd.grad(output.square().sum(), list(module.parameters()))
+
+
+@pytest.mark.parametrize(
+    "ablation",
+    [
+        {"edge_weights": "distance"},
+        {"encoder": "naive"},
+        {"convolution": "chebyshev"},
+        {"catchment_edges": False},
+        {"fusion": "mlp"},
+    ],
+)
+def test_an_ablation_is_the_same_on_the_fast_and_the_plain_path(ablation, monkeypatch):
+    network, inputs = random_case(5, 20)
+    module = shaken(replace(network, to_outlet_km=torch.rand(20)), **ablation).double()
+    fast = outputs_and_gradients(module, inputs)
+    monkeypatch.setattr(kernels, "_choice", "plain")
+    torch.testing.assert_close(fast, outputs_and_gradients(module, inputs), rtol=1e-8, atol=1e-10)
+
+
+def test_a_big_basins_plain_path_keeps_little_and_gives_the_same(monkeypatch):
+    monkeypatch.setattr(kernels, "_choice", "plain")
+    monkeypatch.setattr(model, "CPU_BLOCK", 150)
+    network, inputs = random_case(6, 30)
+    module, found, kept = HydroGat(network, 2, 7, 3, dropout=0.2).double(), [], []
+    for limit in (10**9, 0):
+        monkeypatch.setattr(model, "RECOMPUTE_ABOVE", limit)
+        sizes = []
+        with torch.autograd.graph.saved_tensors_hooks(lambda x, to=sizes: to.append(x.numel()) or x, lambda x: x):
+            found.append(outputs_and_gradients(module, inputs))
+        kept.append(sum(sizes))
+    torch.testing.assert_close(*found)
+    assert kept[1] < kept[0] / 10
+
+
+def test_the_fused_encoder_drops_in_training_only_and_as_much_as_the_plain_one():
+    torch.manual_seed(0)
+    encoder, series = TemporalEncoder(2, 10, 8, 2, 16, window=3, dropout=0.3), torch.rand(2000, 10, 2)
+    calm = encoder.eval()(series)
+    torch.testing.assert_close(encoder.fused(series[:, :, None])[:, :, 0], calm)
+    plain, fused = encoder.train()(series), encoder.fused(series[:, :, None])[:, :, 0]
+    torch.testing.assert_close((fused - calm).std((0, 1)), (plain - calm).std((0, 1)), rtol=0.05, atol=0)
+    assert not torch.equal(fused, encoder.fused(series[:, :, None])[:, :, 0])
 
 
 @needs_dgl

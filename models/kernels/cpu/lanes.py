@@ -11,6 +11,8 @@ from numba.core import cgutils, config
 from numba.core.codegen import get_host_cpu_features
 from numba.extending import lower_builtin, models, register_model, type_callable
 
+from models.kernels.layer import FIRST_FACTOR, SECOND_FACTOR, STRIDE
+
 _ASKED = vars(config)["CPU_FEATURES"]
 LANES = 16 if "+avx512f" in (get_host_cpu_features() if _ASKED is None else _ASKED) else 8
 _INT, _LONG = ir.IntType(32), ir.IntType(64)
@@ -212,3 +214,24 @@ def transpose_block(_: Any, square: Any, tile: Any, first: Any) -> Any:
             builder.store(value, _tile_row(context, builder, square, args[0], _LONG(number)), align=4)
 
     return types.none(square, tile, types.intp), build
+
+
+def _hashed(builder: Any, counter: Any, key: Any) -> Any:
+    bits = builder.add(builder.mul(counter, _INTS([STRIDE] * LANES)), key)
+    for shift, factor in ((16, FIRST_FACTOR), (15, SECOND_FACTOR), (15, 1)):
+        bits = builder.mul(builder.xor(bits, builder.lshr(bits, _INTS([shift] * LANES))), _INTS([factor] * LANES))
+    return bits
+
+
+@intrinsic
+def if_kept(_: Any, value: Any, rows: Any, seed: Any, feature: Any, dropped: Any) -> Any:
+    """`value`, or 0 where `models.kernels.layer.is_kept` is false. `rows` holds an int32 for each lane."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
+        start = builder.bitcast(context.make_array(rows)(context, builder, args[1]).data, _INTS.as_pointer())
+        seed, feature, dropped = (_repeat(builder, arg) for arg in args[2:])
+        bits = _hashed(builder, feature, _hashed(builder, builder.load(start, align=4), seed))
+        kept = builder.icmp_unsigned(">=", builder.lshr(bits, _INTS([16] * LANES)), dropped)
+        return builder.select(kept, args[0], _all(args[0], 0))
+
+    return value(value, rows, types.int32, types.int32, types.int32), build

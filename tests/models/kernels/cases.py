@@ -5,6 +5,7 @@ import torch
 
 from models import kernels
 from models.kernels.forest import Catchment, Cell, Forest
+from models.kernels.layer import FeedForward, Layer
 
 
 def random_forest(rng, nodes, weighted=False):
@@ -45,17 +46,33 @@ def attention_case(seed, nodes, steps, batch, heads, size, window, device="cpu")
     return function, [torch.tensor(rng.normal(size=shape), device=device) for shape in shapes]
 
 
+def encoder_case(seed, nodes, steps, batch, heads, size, window, hidden, dropped, device="cpu"):
+    rng, width, channels = np.random.default_rng(seed), heads * size, 1 + seed % 5
+    merge, expand, contract = (
+        [(out, given), (out,)] for out, given in ((width, width), (hidden, width), (width, hidden))
+    )
+    before = [
+        (nodes, steps, batch, channels),
+        (4 * width + heads, channels),
+        (steps, 4 * width + heads),
+        (heads, window),
+    ]
+    shapes = [*before, *merge, (width,), (width,), *expand, *contract, (width,), (width,)]
+
+    def function(series, *weights):
+        return kernels.encode(series, Layer(*weights[:3], FeedForward(*weights[3:])), dropped)
+
+    return function, [torch.tensor(rng.normal(size=shape) * 0.4, device=device) for shape in shapes]
+
+
 def results(choice, dtype, function, inputs):
     """The output and every gradient."""
-    kernels.use(choice)
-    try:
+    with kernels.using(choice):
         torch.manual_seed(0)
         inputs = [x.detach().to(dtype).requires_grad_() for x in inputs]
         out = function(*inputs)
         weight = torch.tensor(np.random.default_rng(0).normal(size=out.shape)).to(out)
         return [out.detach(), *torch.autograd.grad(out, inputs, weight)]
-    finally:
-        kernels.use("auto")
 
 
 def assert_near(got, expected, tolerance):

@@ -4,7 +4,8 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models import kernels
-from tests.models.kernels.cases import assert_matches_twin, attention_case, results, scan_case
+from models.kernels.layer import is_kept
+from tests.models.kernels.cases import assert_matches_twin, attention_case, encoder_case, results, scan_case
 
 PRECISIONS = pytest.mark.parametrize(("dtype", "tolerance"), [(torch.float32, 2e-5), (torch.float64, 1e-11)])
 SIZES = st.tuples(*(st.integers(1, most) for most in (999, 70, 9, 3, 3, 19)))  # seed, nodes, steps, batch, heads, size
@@ -20,6 +21,34 @@ def test_scan_matches_its_twin(dtype, tolerance, sizes, gauges, last_only):
 @given(sizes=SIZES, window=st.integers(1, 11))
 def test_attention_matches_its_twin(dtype, tolerance, sizes, window):
     assert_matches_twin("auto", dtype, attention_case(*sizes, window), tolerance)
+
+
+@PRECISIONS
+@given(sizes=SIZES, window=st.integers(1, 11), hidden=st.integers(1, 40), dropped=st.sampled_from([0, 20_000]))
+def test_the_encoder_matches_its_twin_dropout_included(dtype, tolerance, sizes, window, hidden, dropped):
+    assert_matches_twin("auto", dtype, encoder_case(*sizes, window, hidden, dropped), 10 * tolerance)
+
+
+def test_hashed_masks_have_their_rate_and_no_pattern():
+    row, feature = torch.arange(4000)[:, None], torch.arange(192)
+    kept, other = (is_kept(torch.tensor(seed), row, feature, 6554).double() for seed in (5, 6))
+    assert (kept.mean(0) - 0.9).abs().max() < 0.02
+    assert kept.mean(1).std() == pytest.approx((0.09 / 192) ** 0.5, rel=0.05)
+    assert (torch.cat([kept[1:], kept[:-1], other[1:]], 1).T.corrcoef() - torch.eye(576)).abs().max() < 0.09
+
+
+def test_results_do_not_depend_on_the_thread_count():
+    cases = [
+        scan_case(1, 40, 5, 3, 2, 4, 6),
+        attention_case(1, 40, 5, 3, 2, 4, 3),
+        encoder_case(1, 40, 5, 3, 2, 4, 3, 9, 9000),
+    ]
+    before, found = torch.get_num_threads(), []
+    for threads in (1, 3):
+        torch.set_num_threads(threads)
+        found.append([results("auto", torch.float32, *case) for case in cases])
+    torch.set_num_threads(before)
+    torch.testing.assert_close(*found, rtol=0, atol=0)
 
 
 def test_plain_attention_is_masked_dense_attention():

@@ -4,7 +4,7 @@ One GATConv call per gate, branch and hour, as Algorithm 1 reads. It times a ful
 step (forward, loss, backward, AdamW) on a random D8 tree of a paper basin's size.
 It leaves out the precipitation-aware attention bias, which could only make it slower.
 
-    python benchmarks/literal_hydrogat.py --basin crb --batch 8 --device cuda
+    python -m pipeline.training.literal_hydrogat --basin crb --batch 8 --device cuda
 """
 
 import argparse
@@ -17,6 +17,7 @@ import torch
 from torch import Tensor, nn
 from torch_geometric.nn import GATConv
 
+from hpc.memory import peak_gib
 from models.interface import Network
 from pipeline.training.benchmark import SIZES, random_basin
 
@@ -45,6 +46,9 @@ class GruGat(nn.Module):
 
 
 class LiteralHydroGat(nn.Module):
+    sites: Tensor
+    position: Tensor
+
     def __init__(self, network: Network, batch: int) -> None:
         super().__init__()
         down, sites = network.downstream, network.gauge_node
@@ -143,8 +147,7 @@ def main() -> None:
     step = training_step(model, args.basin, args.batch, args.device)
     ms = median_ms(captured(step) if args.cuda_graph else step, args.device, 2, args.runs)
     result = vars(args) | {"ms_per_step": round(ms, 2), "windows_per_s": round(1e3 * args.batch / ms, 2)}
-    if args.device == "cuda":
-        result["peak_gib"] = round(torch.cuda.max_memory_allocated() / 2**30, 2)
+    result["peak_gib"] = round(peak_gib(torch.device(args.device)), 2)
     print(json.dumps(result))
 
 
