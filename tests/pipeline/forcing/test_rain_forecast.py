@@ -139,6 +139,14 @@ def test_rain_lands_where_it_falls(tmp_path, opened):
     assert (first[lon.argmin()], first[lon.argmax()]) == pytest.approx((1, 0), abs=1e-6)
 
 
+def test_a_hole_is_filled_only_on_request(tmp_path, opened):
+    data = cube().assign_coords(longitude=[-41.5, -40.5, -39.5, -38.5])
+    data.tp[..., 2:] = np.nan
+    with pytest.raises(InputError, match="missing values"):
+        opened(saved(tmp_path, data), **PER_STEP).read(HOUR, 6)
+    assert_rain(opened(tmp_path, min_coverage=0.1, **PER_STEP).read(HOUR, 6), HOURLY[0, :, :6])
+
+
 def test_packing_noise_adds_no_rain(tmp_path, opened):
     totals = np.array([[[5, 4.9, 5, 4.9, 5, 6]]])
     read = opened(saved(tmp_path, cube(totals, range(1, 7))), accumulated=True).read(HOUR, 6)
