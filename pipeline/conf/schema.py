@@ -22,8 +22,8 @@ class Key:
 
 
 def keys(settings: type[BaseModel]) -> list[Key]:
-    """Every dotted key, with the default model's defaults. A section that takes any name is listed with NAME in its place."""
-    schema, recipe = settings.model_json_schema(), RECIPES["default"][Model().name]
+    """Every dotted key, with the default model's default. NAME stands for any member of its section."""
+    schema, recipe = settings.model_json_schema(), RECIPES["default"].get(Model().name, {})
 
     def walk(name: str, node: dict[str, Any]) -> Iterator[Key]:
         options = [schema["$defs"][o["$ref"].split("/")[-1]] if "$ref" in o else o for o in node.get("anyOf", [node])]

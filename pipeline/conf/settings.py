@@ -156,7 +156,7 @@ class Evaluate(Section):
 
     @property
     def subfolder(self) -> str:
-        parts = [part for part in (self.period, self.checkpoint) if part not in ("test", "best")]
+        parts: list[str] = [part for part in (self.period, self.checkpoint) if part not in ("test", "best")]
         parts += [f"rain_{self.rain}"] * (self.rain != "observed") + [f"noise{self.rain_noise_mm:g}"] * bool(
             self.rain_noise_mm
         )

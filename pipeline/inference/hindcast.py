@@ -75,21 +75,24 @@ def hindcast(settings: Settings, runs: list[TrainedRun], prepared: Prepared, gro
     steps, left_out = prepared.issue_steps(basin, evaluate.period, [name for run in runs for name in run.channels])
     discharge = visible_discharge(index, basin, evaluate.period)
     given = without_gauges(discharge, graph.gauges.id, evaluate.hide, "evaluate.hide")
-    steps, future_rain, rain_members = _future_rain(settings, prepared, steps, basin.window.future)
+    steps, future_rain = _future_rain(settings, prepared, steps, basin.window.future)
 
     # Passes are cut alike for any number of ranks, so that rounding is alike too.
     passes = forecasters[0].passes(steps)
     own = np.concatenate([steps[:0], *(passes[number] for number in share(len(passes), group.rank, group.size))])
+    one_rain = not future_rain
     with progress_bar(len(own) * len(runs), "forecast", shown=group.rank == 0) as bar:
         if future_rain:
             parts = []
             for members in _scenarios(forecasters, prepared, given, own, future_rain):
                 parts.append(mixture(members))
+                one_rain |= len(members) == len(runs)
                 bar.update(len(runs))
         else:
             parts = (
                 [mixture([one.forecast(prepared, given, own, bar.update) for one in forecasters])] if len(own) else []
             )
+    one_rain = group.sum([one_rain])[0] > 0
     if not (by_rank := group.to_first(parts)):
         return None
 
@@ -110,14 +113,14 @@ def hindcast(settings: Settings, runs: list[TrainedRun], prepared: Prepared, gro
             f"{run.path.parent.name}/{run.path.name}, after {n} epochs" for run, n in zip(runs, epochs, strict=True)
         ),
         whole.quantiles,
-        _caveat(settings, runs[0], whole.quantiles is not None and rain_members == 1),
+        _caveat(settings, runs[0], whole.quantiles is not None and one_rain),
     )
 
 
 def _future_rain(
     settings: Settings, prepared: Prepared, steps: np.ndarray, future: int
-) -> tuple[np.ndarray, FutureRain | None, int]:
-    """The issue times that have it, the rain itself unless it is the observed, and its number of members."""
+) -> tuple[np.ndarray, FutureRain | None]:
+    """The issue times that have it, and the rain itself unless it is the observed."""
     evaluate, archive = settings.evaluate, None
     if settings.rain_forecast:
         from pipeline.forcing.rain_forecast import RainForecasts  # the one part of evaluate that needs GIS libraries
@@ -129,7 +132,7 @@ def _future_rain(
                 f"{settings.rain_forecast.file}: no forecast of {future} steps starts in the {evaluate.period} period"
             )
     elif evaluate.rain == "observed" and not evaluate.rain_noise_mm:
-        return steps, None, 1
+        return steps, None
 
     def rain(step: int, observed: np.ndarray) -> np.ndarray:
         members = archive.read(step, future) if archive else observed[None] * (evaluate.rain == "observed")
@@ -137,7 +140,7 @@ def _future_rain(
         noise = np.random.default_rng([settings.seed, step % 2**32]).normal(0, evaluate.rain_noise_mm, (future, 1))
         return (members + noise).clip(0)
 
-    return steps, rain, len(archive.read(steps[0], future)) if archive else 1
+    return steps, rain
 
 
 def _scenarios(
@@ -159,7 +162,9 @@ def _scenarios(
                 future_rain(step, cut["rain"][-future:]),
             )
             flow[0] = carried[span.start - first]
-            yield under_rain(forecasters, Weather(prepared.graph, span, cut), flow, rain, replay and replay.after(step))
+            yield under_rain(
+                forecasters, Weather(prepared.graph, span, cut), flow, rain, replay.after(step) if replay else None
+            )
 
 
 def _caveat(settings: Settings, run: TrainedRun, one_rain_band: bool) -> str:

@@ -159,7 +159,7 @@ def _fill_weather_ahead(
         past, future = np.split(values[name], [-len(ahead)])
         if (missing := np.isnan(future)).any() and not np.isnan(past).any(1).all():
             usual = usual_values(climate[name], np.array(ahead), step_s, past)
-            future[missing] = usual.clip(0 if name in ("pet", "runoff") else None)[missing]
+            future[missing] = (usual.clip(0) if name in ("pet", "runoff") else usual)[missing]
             notes.append(
                 f"For {missing.any(1).sum()} of {len(ahead)} steps ahead, {name} is the training period's climatology."
             )

@@ -7,7 +7,6 @@ from scipy import signal
 from pipeline.conf.basin import PERIOD_NAMES, Basin
 from pipeline.conf.clock import period_steps, season_steps
 from pipeline.errors import InputError
-from pipeline.store.index import Index
 from pipeline.store.prepared import Prepared
 
 # A short or snowy record can give more water than fell during it, and a dry one can give next to none.
@@ -34,7 +33,8 @@ def checked_series(basin: Basin, prepared: Prepared, rain_mm: np.ndarray) -> pd.
     train = np.array(period_steps(basin, "train")) - index.steps.start
     rows = [{"series": name} | _gaps(index.summaries[name]["complete"], seasons, step_h) for name in basin.forcing]
     off, judged = {}, 0
-    for gauge, (gauge_id, area_km2) in enumerate(zip(gauges.id, gauges.area_km2, strict=True)):
+    areas_km2 = np.where(np.isnan(gauges.stated_area_km2), gauges.area_km2, gauges.stated_area_km2)
+    for gauge, (gauge_id, area_km2) in enumerate(zip(gauges.id, areas_km2, strict=True)):
         flow, rain = index.discharge[train, gauge].astype(np.float64), rain_mm[train, gauge]
         both = ~np.isnan(flow + rain)
         ran_mm, fell_mm = flow[both].sum() * step_h * 3.6 / area_km2, rain[both].sum()
@@ -70,11 +70,14 @@ def lag_h(rain: np.ndarray, flow: np.ndarray, step_h: float) -> float:
     return float(lags[correlation.argmax()]) if strong else np.nan
 
 
-def remarks_on(series: pd.DataFrame, index: Index) -> list[str]:
-    remarks = []
-    if early := series.series[series.lag_h < 0].tolist():
+def remarks_on(series: pd.DataFrame, prepared: Prepared) -> list[str]:
+    index, gauges, remarks = prepared.index, prepared.graph.gauges, []
+    early = series.lag_h.to_numpy()[-len(gauges.id) :] < 0
+    if gauges.regulated is not None:  # a dam lets water go when it likes
+        early &= ~gauges.regulated
+    if early.any():
         remarks.append(
-            f"warning: the flow rises before the rain at {', '.join(early)}; "
+            f"warning: the flow rises before the rain at {', '.join(gauges.id[early])}; "
             "check timezone and stamp of the discharge and the rain"
         )
     if "storage" in index.summaries and (assumed := index.summaries["storage"]["filled"].sum()):

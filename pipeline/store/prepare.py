@@ -62,7 +62,7 @@ def prepare(basin: Basin, as_filed: Basin, folder: Path, team: Team, say: Callab
                 listings = [
                     table.to_string(index=False, na_rep="") for table in (gauge_listing(job.graph.gauges), series)
                 ]
-                say("\n\n".join(["", *listings, coverage.to_string(), *remarks_on(series, prepared.index)])[1:] + "\n")
+                say("\n\n".join(["", *listings, coverage.to_string(), *remarks_on(series, prepared)])[1:] + "\n")
 
             team.alone(finish)
         except InputError:

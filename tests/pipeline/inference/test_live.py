@@ -72,7 +72,7 @@ def test_it_works_for_window_models(stream, model):
 
 def test_rain_upstream_raises_the_outlet_later_and_never_earlier(stream):
     far = ["basin.window.future=24", "run=far"]
-    stream.call("train", *QUICK, *STREAM, *far, "train.epoch_steps=20")
+    stream.call("train", *QUICK, *STREAM, *far, "train.epoch_steps=10")
     graph = read_graph(stream.folder / "graph.h5")
     top = graph.attributes["to_outlet_km"].argmax()
 
