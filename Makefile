@@ -3,11 +3,11 @@ PYTHON ?= python3
 TORCH ?= torch==2.13.0
 BIN := .venv/bin
 
-.PHONY: venv demo test test-cluster lint jobs
+.PHONY: venv demo test test-cluster test-wheel lint docs jobs
 
 venv: .venv/.installed
 
-.venv/.installed:
+.venv/.installed: setup.cfg
 	$(PYTHON) -m venv .venv
 	$(BIN)/pip install --quiet '$(TORCH)'
 	$(BIN)/pip install --quiet --editable '.[dgl,test,dev]'
@@ -22,16 +22,22 @@ demo: venv
 	$(BIN)/python -m pipeline.evaluate basin=demo
 
 test: venv
-	$(BIN)/python -m pytest -m 'not cluster'
+	OMP_NUM_THREADS=1 $(BIN)/python -m pytest -m 'not cluster' --numprocesses 2 --dist loadfile
 
 test-cluster: venv
 	tests/with_slurm.sh $(BIN)/python -m pytest -m cluster
+
+test-wheel:
+	PYTHON='$(PYTHON)' TORCH='$(TORCH)' tests/wheel.sh
+
+docs: venv
+	$(BIN)/python -m pipeline.reference > docs/configuration.md
 
 lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	shellcheck --external-sources jobs/*.sh hpc/sites/*.sh .ci/run
+	shellcheck --external-sources jobs/*.sh hpc/sites/*.sh tests/wheel.sh .ci/run
 
 # sbatch reads options only from the script itself, so the site's are copied in.
 jobs:

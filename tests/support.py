@@ -1,7 +1,6 @@
 """Helpers that the tests share."""
 
 import contextlib
-import importlib
 import os
 import shutil
 import signal
@@ -19,9 +18,9 @@ import torch
 import xarray as xr
 from affine import Affine
 
-from hpc.signals import STOP_SIGNALS
+from pipeline import api
 from pipeline.conf.load import load
-from pipeline.conf.settings import CompareSettings, ForecastSettings, ScalingSettings, Settings
+from pipeline.conf.settings import Settings
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -52,19 +51,7 @@ def need(available, reason):
 
 def call(command, *arguments):
     """Run a command in this process, so that its errors are raised."""
-    arguments = [str(argument) for argument in arguments]
-    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
-    try:
-        settings = load(
-            {"scaling": ScalingSettings, "compare": CompareSettings, "forecast": ForecastSettings}.get(
-                command, Settings
-            ),
-            arguments,
-        )
-        importlib.import_module(f"pipeline.{command}").main(settings, arguments)
-    finally:
-        for number, handler in handlers.items():
-            signal.signal(number, handler)
+    api.run(command, *map(str, arguments))
 
 
 def python(*arguments, **options):

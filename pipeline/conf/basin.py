@@ -40,7 +40,9 @@ class Periods(Section):
     train: tuple[date, date]
     """First and last date, both included."""
     val: tuple[date, date]
+    """For choosing the best epoch."""
     test: tuple[date, date]
+    """For scoring."""
 
     @model_validator(mode="after")
     def _apart(self) -> Self:

@@ -22,7 +22,9 @@ class Runoff(Section):
     n: float = Field(default=1.56, ge=1.05, le=10)
     """Van Genuchten's n."""
     saturated_content: float = Field(default=0.43, gt=0, le=1)
+    """Water by volume."""
     residual_content: float = Field(default=0.078, ge=0)
+    """Water by volume that never drains."""
     layers_mm: tuple[PositiveFloat, ...] = Field(default=(50, 100, 200, 300, 350), min_length=1, max_length=200)
     """Thickness of the soil's layers, from the top."""
     root_depth_mm: PositiveFloat = 500
@@ -30,6 +32,7 @@ class Runoff(Section):
     baseflow_days: PositiveFloat = 30
     """Time constant of the store that returns percolation to the river."""
     melt_mm_per_degree_day: float = Field(default=3, ge=0)
+    """The degree-day factor."""
     snow_below_c: float = 0
     """Rain falls as snow below this temperature, and snow melts above it."""
     radiation_mj_m2_day: PositiveFloat | None = None

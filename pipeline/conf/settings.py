@@ -52,6 +52,7 @@ class Model(Section):
     layers: PositiveInt = 2
     """Of pestgcn's encoder and decoder, and of gcrnn's convolutions."""
     dropout: float = Field(default=0.1, ge=0, lt=1)
+    """Share of features dropped in training."""
     anchor: bool = True
     """Mix a learned share of the latest discharge into each lead."""
     future_rain: Literal["catchment", "cell", "none"] = "catchment"
@@ -106,6 +107,7 @@ class Model(Section):
 
 class Train(Section):
     epochs: PositiveInt = 20
+    """Each ends with a validation and a checkpoint."""
     epoch_steps: PositiveInt | None = 100
     """Most optimiser steps in an epoch, spread evenly over the period; null takes every window."""
     stride: PositiveInt = 1
@@ -115,6 +117,7 @@ class Train(Section):
     batch: PositiveInt | None = None
     """Global batch, a multiple of the ranks; by default the least from least_batch up, or for `paper` 8 per rank."""
     least_batch: PositiveInt = 8
+    """See train.batch."""
     micro_batch: PositiveInt | None = None
     """Most windows in one pass; by default what fits the device."""
     loss: Literal["mse", "mae", "huber"] = "mse"
@@ -125,6 +128,7 @@ class Train(Section):
     """Peak learning rate of AdamW."""
     schedule: Literal["cosine", "constant"] = "cosine"
     weight_decay: float = Field(default=1e-4, ge=0)
+    """Of AdamW."""
     clip_norm: PositiveFloat | None = 1.0
     """Largest gradient norm."""
     patience: PositiveInt | None = None
@@ -177,6 +181,7 @@ class Settings(Section):
     run: FolderName | None = None
     """The run's folder; by default the model's name."""
     seed: int = Field(default=0, ge=0, lt=2**32)
+    """Of the first weights, the sampler, dropout and noise."""
     recipe: Literal["default", "paper"] = "default"
     """`paper` takes the model's published settings; with no model named, those of hydrogat."""
     device: Device = "auto"
@@ -190,6 +195,7 @@ class Settings(Section):
     launcher: Literal["none", "local", "slurm"] = "none"
     """Run here, start ranks on this machine, or submit."""
     nodes: PositiveInt = 1
+    """Nodes to ask for."""
     tasks_per_node: PositiveInt | None = None
     """Ranks on each node; by default the site's, or for `local` one per GPU."""
     site: str | None = None
@@ -252,6 +258,7 @@ class ScalingSettings(Settings):
     warmup: int = Field(default=5, ge=0)
     """Steps before the timing starts."""
     repeats: PositiveInt = 3
+    """Timings at each rank count."""
     min_efficiency: float = Field(default=0.7, gt=0, le=1)
     """The efficiency down to which more GPUs count as paying."""
     wait: bool = True
