@@ -39,7 +39,7 @@ class Views(Section):
 
 
 class Model(Section):
-    name: str = Field(default="hydrogat", json_schema_extra={"enum": list(REGISTRY)})
+    name: str = Field(default="hydrogat_stream", json_schema_extra={"enum": list(REGISTRY)})
     """Also written as model=NAME."""
     width: PositiveInt = 32
     """Hidden features."""
