@@ -17,17 +17,17 @@ import torch
 from hpc.gradients import clock
 from hpc.group import Group
 from hpc.memory import peak_gib
-from models.interface import Inputs, Network
+from models.interface import Inputs, Network, Statics, StreamInputs
 from pipeline.conf.basin import Window
 from pipeline.conf.bench import BenchSettings
 from pipeline.conf.settings import Model, Train
 from pipeline.terrain.graph import first_gauge_below
 from pipeline.training.building import build_model, fitting_batch, require_buildable, trait
-from pipeline.training.capture import EAGER_CALLS
+from pipeline.training.capture import EAGER_CALLS, map_tensors
 from pipeline.training.engine import Engine
 from pipeline.training.floor import best_rates, work
+from pipeline.training.samples import Batch, Layout
 from pipeline.training.views import VIEW_NAMES
-from pipeline.training.windows import Batch
 
 SIZES = {
     "tiny": (100, 3),
@@ -66,30 +66,55 @@ def random_basin(nodes: int, gauges: int, seed: int = 0) -> Network:
     return Network(torch.as_tensor(downstream), torch.as_tensor(sites), torch.as_tensor(links))
 
 
+def _random_statics(network: Network) -> Statics:
+    downstream, gauges = network.downstream.tolist(), len(network.gauge_node)
+    inside = np.arange(len(downstream))[:, None] == network.gauge_node.numpy()
+    for node in range(1, len(downstream)):
+        inside[node] |= inside[downstream[node]]
+    catchments = torch.tensor((inside / inside.sum(0)).T, dtype=torch.float32)
+    return Statics(("rain",), catchments, torch.randn(len(downstream), 4), torch.randn(gauges, 3), torch.zeros(gauges))
+
+
+def random_case(model: Model, nodes: int, gauges: int, window: Window, batch: int) -> tuple[Network, Batch]:
+    """A basin and a batch for the model, with rain as the only forcing."""
+    # Every view is full, as the slowest case.
+    views = {name: torch.ones(gauges, gauges) for name in VIEW_NAMES}
+    network = replace(random_basin(nodes, gauges), to_outlet_km=torch.rand(nodes), views=views)
+    layout = Layout.of(model, window)
+    inputs: Inputs | StreamInputs
+    flow = torch.rand(batch, len(layout.span) - window.future, gauges)
+    if trait(model, "streams"):
+        network, issued = (
+            replace(network, statics=_random_statics(network)),
+            layout.issue_offsets(True) - layout.span[0],
+        )
+        forcing, target = (
+            torch.rand(batch, len(layout.span), nodes, 1),
+            torch.rand(batch, len(issued), gauges, window.future),
+        )
+        inputs = StreamInputs(forcing, flow, torch.ones_like(flow), torch.tensor(issued).expand(batch, -1))
+    else:
+        forcing = torch.rand(batch, window.past, gauges if trait(model, "lumped") else nodes, 1)
+        target = torch.rand(batch, gauges, window.future)
+        inputs = Inputs(forcing, flow, torch.ones_like(flow), torch.rand(batch, window.future, gauges))
+    return network, Batch(inputs, target, torch.ones_like(target))
+
+
 def time_step(settings: BenchSettings, device: torch.device) -> dict[str, Any]:
     """Forward, loss, backward and AdamW, exactly as training takes them."""
     torch.manual_seed(0)
     (nodes, gauges), window, batch, train = SIZES[settings.size], Window(), settings.batch, Train()
     require_buildable(settings.model, nodes)
-    # Every view is full, as the slowest case.
-    views = {name: torch.ones(gauges, gauges) for name in VIEW_NAMES}
-    network = replace(random_basin(nodes, gauges), to_outlet_km=torch.rand(nodes), views=views)
-    model = build_model(settings.model, network, 1, window)
+    network, data = random_case(settings.model, nodes, gauges, window, batch)
     micro_batch = settings.micro_batch or fitting_batch(settings.model, network, window, device)
-    nodes = gauges if trait(settings.model, "lumped") else nodes
-    engine = Engine(model, train, micro_batch, Group(0, 1, device), settings.speed)
-    with device:
-        past, ahead = torch.rand(batch, window.past, gauges), torch.rand(batch, window.future, gauges)
-        inputs = Inputs(torch.rand(batch, window.past, nodes, 1), past, torch.ones_like(past), ahead)
-        target = torch.rand(batch, gauges, window.future)
-    data, warm_up = (
-        Batch(inputs, target, torch.ones_like(target)),
-        WARM_UP_STEPS + EAGER_CALLS * settings.speed.cuda_graph,
+    engine = Engine(
+        build_model(settings.model, network, 1, window), train, micro_batch, Group(0, 1, device), settings.speed
     )
+    data, warm_up = map_tensors(lambda x: x.to(device), data), WARM_UP_STEPS + EAGER_CALLS * settings.speed.cuda_graph
     ms = []
     for _ in range(warm_up + settings.runs):
         started = clock(device)
-        engine.step(data, target.numel(), train.lr)
+        engine.step(data, data.target.numel(), train.lr)
         ms.append(1e3 * (clock(device) - started))
     median, peak = statistics.median(ms[warm_up:]), peak_gib(device)
     (operations, moved), (operations_per_s, bytes_per_s) = work(settings.model, engine, data), best_rates(device)
@@ -114,7 +139,7 @@ def time_step(settings: BenchSettings, device: torch.device) -> dict[str, Any]:
 def beside_baseline(settings: BenchSettings, own: dict[str, Any], say: Callable[[str], None]) -> dict[str, Any]:
     """Time the literal baseline in a process of its own, so that its peak memory is its own too."""
     for obstacle, reason in (
-        (settings.model != Model(), "it has only the default model.* settings"),
+        (settings.model != Model(name="hydrogat"), "it has only the default model.* settings"),
         (settings.size not in BASELINE_SIZES, f"it runs only at sizes {', '.join(BASELINE_SIZES)}"),
         (not find_spec("torch_geometric"), "it needs `pip install torch-geometric`"),
     ):

@@ -10,13 +10,13 @@ from torch import Tensor, nn
 from hpc.gradients import GradientSum
 from hpc.group import Group
 from models import kernels
-from models.interface import Inputs
+from models.interface import Inputs, StreamInputs
 from pipeline.conf.settings import Train
 from pipeline.conf.speed import Speed
 from pipeline.errors import InputError
 from pipeline.training.capture import Captured
 from pipeline.training.losses import summed_loss
-from pipeline.training.windows import Batch
+from pipeline.training.samples import Batch
 
 
 class Outcome(NamedTuple):
@@ -32,7 +32,7 @@ def choose_kernels(speed: Speed, device: torch.device) -> None:
     kernels.use(speed.kernels)
 
 
-def forward(model: nn.Module, inputs: Inputs, *target: Tensor) -> Tensor:
+def forward(model: nn.Module, inputs: Inputs | StreamInputs, *target: Tensor) -> Tensor:
     if not inputs.forcing.is_cuda:
         return model(inputs, *target)
     with torch.autocast("cuda", torch.bfloat16, cache_enabled=not torch.cuda.is_current_stream_capturing()):

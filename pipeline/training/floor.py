@@ -9,7 +9,7 @@ from hpc.gradients import clock
 from models import kernels
 from pipeline.conf.settings import Model
 from pipeline.training.engine import Engine
-from pipeline.training.windows import Batch
+from pipeline.training.samples import Batch
 
 PASSES = 3  # the backward pass has two products for each of the forward pass
 
