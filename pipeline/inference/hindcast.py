@@ -4,6 +4,7 @@ from collections.abc import Callable, Iterator
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
 
 from hpc.group import Group
 from hpc.ranks import share
@@ -17,10 +18,19 @@ from pipeline.inference.scenario import Weather, history_steps, needs_runoff_ahe
 from pipeline.store.graph import read_footprint
 from pipeline.store.prepared import GRAPH, Prepared, open_prepared
 from pipeline.store.runoff import Replay
-from pipeline.training.discharge import carried_forward, visible_discharge, without_gauges
+from pipeline.training.discharge import carried_forward, period_rows, visible_discharge, without_gauges
 from pipeline.training.monitor import progress_bar
 
 FutureRain = Callable[[int, np.ndarray], np.ndarray]  # an issue time and the observed rain after it, to members
+FLOOD_PERCENTILE = 95
+
+
+@dataclass(frozen=True)
+class FloodThresholds:
+    """For each gauge, the gauge table's or else FLOOD_PERCENTILE of its training period; NaN if it has neither."""
+
+    m3s: np.ndarray
+    stated: np.ndarray  # whether it is the gauge table's
 
 
 @dataclass(frozen=True)
@@ -38,6 +48,7 @@ class Hindcast:
     weights: str  # which checkpoint made it
     quantiles: np.ndarray | None = None  # as the forecast, and then models.interface.QUANTILES
     caveat: str = ""  # what it was given that a live forecast would not be, or the reverse
+    floods: FloodThresholds | None = None
 
     @property
     def valid_steps(self) -> np.ndarray:
@@ -114,7 +125,16 @@ def hindcast(settings: Settings, runs: list[TrainedRun], prepared: Prepared, gro
         ),
         whole.quantiles,
         _caveat(settings, runs[0], whole.quantiles is not None and one_rain),
+        _flood_thresholds(graph.gauges.flood_m3s, discharge[period_rows(index, basin, "train")]),
     )
+
+
+def _flood_thresholds(stated_m3s: np.ndarray | None, training: np.ndarray) -> FloodThresholds:
+    usual = pd.DataFrame(training).quantile(FLOOD_PERCENTILE / 100).to_numpy()
+    stated_m3s = np.full(len(usual), np.nan) if stated_m3s is None else stated_m3s
+    stated = ~np.isnan(stated_m3s)
+    # In the observations' precision, so that one which equals the threshold is not above it.
+    return FloodThresholds(np.where(stated, stated_m3s, usual).astype(training.dtype), stated)
 
 
 def _future_rain(

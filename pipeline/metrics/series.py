@@ -8,7 +8,7 @@ PEAK_SEARCH_H = 72
 
 
 def score(observed: np.ndarray, forecast: np.ndarray, step_h: float | None = None) -> dict[str, float]:
-    """All metrics over the steps where both series have a value. A metric that is undefined is NaN.
+    """The papers' metrics over the steps where both series have a value. A metric that is undefined is NaN.
 
     nse: Nash and Sutcliffe (1970). kge: Gupta et al. (2009). nrmse, nmae: over the observed mean, in percent.
     mape: percent, over observations above zero. pbias: percent, positive if the forecast is too high.
@@ -20,13 +20,10 @@ def score(observed: np.ndarray, forecast: np.ndarray, step_h: float | None = Non
     seen, said = observed[both].astype(np.float64), forecast[both].astype(np.float64)
     error = said - seen
     mae, rmse = np.abs(error).mean(), np.sqrt(np.square(error).mean())
-    mean = seen.mean() or np.nan
-    spread = seen.std() if np.ptp(seen) else np.nan
-    # A constant forecast has no correlation; taking it as 0 gives the mean flow its usual KGE of -0.41.
-    correlation = np.mean((seen - seen.mean()) * (said - said.mean())) / (spread * said.std()) if np.ptp(said) else 0
+    mean, spread, parts = seen.mean() or np.nan, _spread(seen), component_scores(seen, said)
     return {
         "nse": 1 - (rmse / spread) ** 2,
-        "kge": 1 - np.sqrt((correlation - 1) ** 2 + (said.std() / spread - 1) ** 2 + (said.mean() / mean - 1) ** 2),
+        "kge": 1 - np.sqrt(sum((parts[name] - 1) ** 2 for name in ("r", "alpha_nse", "beta_kge"))),
         "nrmse": 100 * rmse / mean,
         "nmae": 100 * mae / mean,
         "mape": 100 * np.abs(error[seen > 0] / seen[seen > 0]).mean() if (seen > 0).any() else np.nan,
@@ -35,6 +32,25 @@ def score(observed: np.ndarray, forecast: np.ndarray, step_h: float | None = Non
         "rmse": rmse,
         "peak_time_error_h": peak_time_error_h(observed, forecast, step_h) if step_h else np.nan,
     }
+
+
+def component_scores(seen: np.ndarray, said: np.ndarray) -> dict[str, float]:
+    """The parts of NSE and KGE (Gupta, Kling, Yilmaz and Martinez 2009, J. Hydrol. 377), for series without NaN."""
+    if not len(seen):
+        return dict.fromkeys(("r", "alpha_nse", "beta_nse", "beta_kge"), np.nan)
+    mean, spread, said_mean, said_spread = seen.mean(), _spread(seen), said.mean(), said.std()
+    # A constant forecast has no correlation; taking it as 0 gives the mean flow its usual KGE of -0.41.
+    shared_spread = np.mean((seen - mean) * (said - said_mean)) / said_spread if np.ptp(said) else 0
+    return {
+        "r": shared_spread / spread,
+        "alpha_nse": said_spread / spread,
+        "beta_nse": (said_mean - mean) / spread,
+        "beta_kge": said_mean / (mean or np.nan),
+    }
+
+
+def _spread(seen: np.ndarray) -> float:
+    return seen.std() if np.ptp(seen) else np.nan
 
 
 def peak_time_error_h(observed: np.ndarray, forecast: np.ndarray, step_h: float) -> float:

@@ -5,15 +5,16 @@ import pandas as pd
 
 from models.interface import QUANTILES
 from pipeline.conf.basin import DAY_S
-from pipeline.inference.hindcast import Hindcast
+from pipeline.inference.hindcast import FLOOD_PERCENTILE, Hindcast
 from pipeline.inference.stitch import stitch
-from pipeline.metrics import band_scores, score
+from pipeline.metrics import all_scores, band_scores, score, skill_scores
 
 
 def lead_scores(cast: Hindcast) -> pd.DataFrame:
     """The model and persistence, on the same observed values."""
     rows, step_h, table = cast.issue_steps - cast.issue_steps[0], cast.step_s / 3600, []
     for gauge, gauge_id in enumerate(cast.gauge_ids):
+        flood_m3s, flood_source = _flood_threshold(cast, gauge)
         for lead in range(cast.forecast.shape[2]):
             series = np.full((3, rows[-1] + 1), np.nan)
             series[:, rows] = (
@@ -22,11 +23,14 @@ def lead_scores(cast: Hindcast) -> pd.DataFrame:
                 cast.persistence[:, gauge],
             )
             observed, forecast, persistence = series
+            held = all_scores(observed, persistence, step_h, flood_m3s)
             table.append(
                 {"gauge": gauge_id, "lead": lead + 1}
-                | score(observed, forecast, step_h)
+                | all_scores(observed, forecast, step_h, flood_m3s)
+                | skill_scores(observed, forecast, persistence, step_h, lead + 1)
                 | {"count": int((~np.isnan(observed)).sum())}
-                | {f"persistence_{name}": value for name, value in score(observed, persistence, step_h).items()}
+                | {"flood_count": (observed > flood_m3s).sum(), "flood_m3s": flood_m3s, "flood_source": flood_source}
+                | {f"persistence_{name}": value for name, value in held.items()}
                 | (
                     band_scores(observed[rows], forecast[rows], cast.quantiles[:, gauge, lead], QUANTILES)
                     if cast.quantiles is not None
@@ -34,6 +38,12 @@ def lead_scores(cast: Hindcast) -> pd.DataFrame:
                 )
             )
     return _marked(pd.DataFrame(table), cast)
+
+
+def _flood_threshold(cast: Hindcast, gauge: int) -> tuple[float, str]:
+    if cast.floods is None or np.isnan(flood_m3s := cast.floods.m3s[gauge]):
+        return np.nan, ""
+    return float(flood_m3s), "gauge table" if cast.floods.stated[gauge] else f"training percentile {FLOOD_PERCENTILE}"
 
 
 def summary_scores(cast: Hindcast) -> pd.DataFrame:

@@ -73,7 +73,8 @@ def prepare(basin: Basin, as_filed: Basin, folder: Path, team: Team, say: Callab
 def _graph(basin: Basin, inputs: str, staging: Staging, say: Callable[[str], None]) -> Path:
     staging.path.mkdir(exist_ok=True)
     for path in (staging.folder / GRAPH, staging.path / GRAPH):
-        if (verified_attributes(path) or {}).get("inputs") == inputs:
+        # An earlier version's graph lacks the thresholds. Made again it has the same fingerprint, so the shards stay.
+        if (verified_attributes(path) or {}).get("inputs") == inputs and read_graph(path).gauges.flood_m3s is not None:
             say("graph: up to date")
             return path
     from pipeline.terrain.build import build_graph  # pysheds takes seconds to import

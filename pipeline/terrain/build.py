@@ -7,6 +7,7 @@ import numpy as np
 
 from pipeline.conf.terrain import Dams, Gauges, Terrain
 from pipeline.errors import InputError
+from pipeline.sources.crs import WGS84, reproject
 from pipeline.sources.dams import DamTable, read_dams
 from pipeline.sources.gauges import GaugeTable, read_gauges
 from pipeline.sources.raster import Raster, read_raster
@@ -93,6 +94,8 @@ def _gauge_sites(
     node = nodes.of_cell.flat[cells].astype(np.int64)
     below = nodes.downstream[node]
     lon, lat = upscaling.lon_lat(drainage, cells)
+    x, y = np.array([(gauge.x, gauge.y) for gauge in table.gauges]).T
+    stated_lon, stated_lat = reproject(x, y, table.crs, WGS84)
     return GaugeSites(
         id=np.array([gauge.id for gauge in table.gauges], object),
         name=np.array([gauge.name for gauge in table.gauges], object),
@@ -103,6 +106,9 @@ def _gauge_sites(
         moved_km=moved_km,
         lon=lon,
         lat=lat,
+        flood_m3s=np.array([gauge.flood_m3s for gauge in table.gauges]),
+        stated_lon=stated_lon,
+        stated_lat=stated_lat,
     )
 
 

@@ -20,6 +20,10 @@ class GaugeSites:
     lon: np.ndarray
     lat: np.ndarray
     regulated: np.ndarray | None = None  # just below a large dam; None in a basin without dams
+    # None in the graphs of earlier versions:
+    flood_m3s: np.ndarray | None = None  # NaN if not stated
+    stated_lon: np.ndarray | None = None
+    stated_lat: np.ndarray | None = None
 
 
 def _no_values() -> np.ndarray:

@@ -7,6 +7,7 @@ import pytest
 import xarray as xr
 
 from pipeline.training.benchmark import random_basin
+from tests.pipeline.metrics.peer import neuralhydrology_scores
 from tests.support import QUICK, ROOT, STREAM, call, python
 
 STAGES = ["conf", "sources", "terrain", "forcing", "store", "training", "inference", "report"]
@@ -31,6 +32,11 @@ def test_a_real_basin_runs_through_all_three_commands(real_data, tmp_path, name,
     if name == "posina":  # computed independently of Thalweg
         scores = pd.read_csv(tmp_path / name / "runs/hydrogat_stream/scores.csv").set_index(["gauge", "lead"]).loc[202]
         np.testing.assert_allclose(scores.persistence_nse[[1, 24, 48, 72]], [0.995, 0.676, 0.315, 0.014], atol=2e-3)
+        record = pd.read_csv(real_data / "posina/discharge.csv", index_col=0, parse_dates=True).tz_localize(None)["202"]
+        for lead in (1, 6, 24, 72):
+            forecast = forecasts.sel(gauge="202", lead=lead).to_series().shift(lead, "h")
+            expected = neuralhydrology_scores(record.reindex(forecast.index), forecast, 1)
+            assert dict(scores.loc[lead, list(expected)]) == pytest.approx(expected, rel=1e-4, abs=1e-6)
 
 
 def test_gpu_commands_import_no_gis_library(tiny):
