@@ -1,13 +1,11 @@
 """HydroGAT, Algorithm 1."""
 
 import functools
-import operator
 from collections.abc import Callable, Sequence
 from typing import Any
 
 import torch
 from torch import Tensor, nn
-from torch.utils.checkpoint import checkpoint
 
 from models import kernels
 from models.heads import Anchor, Predictor, predict
@@ -15,16 +13,8 @@ from models.hydrogat.ablations import ChebGru, MlpFusion, NaiveEncoder, proximit
 from models.hydrogat.encoder import TemporalEncoder
 from models.hydrogat.routing import GruGat
 from models.interface import Inputs, Network
+from models.kernels.blocking import block_caller, node_blocks, run_steps
 from models.kernels.forest import Catchment
-
-# Node-steps that a CPU works on at a time, so that intermediate results stay in its cache.
-CPU_BLOCK = 32_000
-# And a GPU: enough to fill it, and few enough to recompute.
-CUDA_BLOCK = 1_000_000
-# The most series that one launch of CUDA's attention kernels takes.
-CUDA_SERIES = 65_535
-# Node-steps times width in one window, above which the plain path recomputes its activations and does not keep them.
-RECOMPUTE_ABOVE = 20_000_000
 
 
 class HydroGat(nn.Module):
@@ -78,19 +68,16 @@ class HydroGat(nn.Module):
         self.anchor = Anchor(future) if anchor else None
 
     def forward(self, inputs: Inputs) -> Tensor:
-        series = inputs.node_series(self.gauge_node)
-        nodes, _, past, _ = series.shape
-        fast = kernels.backend(series) != "plain"
-        big = nodes * past * len(self.predictor.lead) > RECOMPUTE_ABOVE and torch.is_grad_enabled()
-        call: Callable[..., Any] = functools.partial(checkpoint, use_reentrant=False) if big else operator.call
+        series = inputs.node_series(self.gauge_node).transpose(1, 2)
+        fast, call = kernels.backend(series) != "plain", block_caller(series, len(self.predictor.lead))
         if fast and isinstance(self.encoder, TemporalEncoder):
-            runs = [self.encoder.fused(series.transpose(1, 2))]
+            runs = [self.encoder.fused(series)]
         else:
             runs = self._encode(series, call)
         if fast and isinstance(self.flow, GruGat) and self.fusion is None:
             state = self._scan(self.flow, runs[0] if len(runs) == 1 else torch.cat(runs, 1))
         else:
-            state = self._route(runs[0].split(_run_steps(series), 1) if len(runs) == 1 else runs, call)
+            state = self._route(runs[0].split(run_steps(series), 1) if len(runs) == 1 else runs, call)
         return predict(self.predictor, self.anchor, state, inputs)
 
     def _scan(self, flow: GruGat, encoded: Tensor) -> Tensor:
@@ -103,13 +90,12 @@ class HydroGat(nn.Module):
 
     def _encode(self, series: Tensor, call: Callable[..., Any]) -> list[Tensor]:
         """Encode every node. Returns consecutive runs of steps, each (nodes, steps, batch, width)."""
-        _, batch, past, _ = series.shape
         by_node_block = [
-            call(self.encoder, part.flatten(0, 1))
-            .unflatten(0, (-1, batch))
+            call(self.encoder, part.transpose(1, 2).flatten(0, 1))
+            .unflatten(0, (len(part), -1))
             .transpose(1, 2)
-            .split(_run_steps(series), 1)
-            for part in series.split(max(1, _block(series) // (batch * past)))
+            .split(run_steps(series), 1)
+            for part in node_blocks(series)
         ]
         return [torch.cat(run) for run in zip(*by_node_block, strict=True)]
 
@@ -145,11 +131,3 @@ class HydroGat(nn.Module):
 
 def _mixed(alpha: Tensor, by_flow: Tensor, by_catchment: Tensor) -> Tensor:
     return by_catchment.lerp(by_flow, alpha)  # equation 11
-
-
-def _block(series: Tensor) -> int:
-    return min(CUDA_BLOCK, CUDA_SERIES * series.shape[2]) if series.is_cuda else CPU_BLOCK
-
-
-def _run_steps(series: Tensor) -> int:
-    return max(1, _block(series) // (series.shape[0] * series.shape[1]))

@@ -3,11 +3,17 @@
 import torch
 from torch import Tensor, nn
 
+from models.kernels.blocking import block_caller, node_blocks, run_steps
 from models.kernels.forest import Catchment, Cell, Forest
 from models.kernels.layer import LEVELS, NORM_EPSILON, FeedForward, Layer, is_kept
 
 
 def banded_attention(query: Tensor, key: Tensor, value: Tensor, age_bias: Tensor, key_bias: Tensor) -> Tensor:
+    call, parts = block_caller(query, query.shape[-1]), map(node_blocks, (query, key, value, key_bias))
+    return torch.cat([call(_attend, *part, age_bias) for part in zip(*parts, strict=True)])
+
+
+def _attend(query: Tensor, key: Tensor, value: Tensor, key_bias: Tensor, age_bias: Tensor) -> Tensor:
     """Each block of `window` queries meets its own block of keys and the one before."""
     steps, (heads, window) = query.shape[1], age_bias.shape
 
@@ -30,20 +36,33 @@ def _convolve(forest: Forest, features: Tensor, matrix: Tensor, bias: Tensor) ->
     return forest(*(features @ part.T for part in matrix.split([len(bias), heads, heads]))) + bias
 
 
-def _advance(forest: Forest, cell: Cell, encoded: Tensor, state: Tensor) -> Tensor:
-    update, reset = _convolve(forest, encoded, *cell[:2]).sigmoid().chunk(2, -1)
+def _gates(forest: Forest, cell: Cell, run: Tensor) -> tuple[Tensor, ...]:
+    """They do not depend on the state, so all steps share their launches."""
+    return _convolve(forest, run.flatten(1, 2), *cell[:2]).sigmoid().unflatten(1, run.shape[1:3]).unbind(1)
+
+
+def _advance(forest: Forest, cell: Cell, encoded: Tensor, gates: Tensor, state: Tensor) -> Tensor:
+    update, reset = gates.chunk(2, -1)
     return state.lerp(_convolve(forest, torch.cat([encoded, reset * state], -1), *cell[2:]).tanh(), update)
 
 
-def scan(encoded: Tensor, forest: Forest, cell: Cell, catchment: Catchment | None, last_only: bool) -> Tensor:
-    states = [torch.zeros_like(encoded[:, 0], dtype=cell.gates.dtype)]
-    for now in encoded.unbind(1):
-        state = _advance(forest, cell, now, states[-1])
+def _scan_run(run: Tensor, before: Tensor, forest: Forest, cell: Cell, catchment: Catchment | None) -> list[Tensor]:
+    states = [before]
+    at_gauges = _gates(catchment.forest, catchment.cell, run[catchment.gauge_node]) if catchment else ()
+    for step, (now, gates) in enumerate(zip(run.unbind(1), _gates(forest, cell, run), strict=True)):
+        state = _advance(forest, cell, now, gates, states[-1])
         if catchment:
             at = catchment.gauge_node
-            by_gauge = _advance(catchment.forest, catchment.cell, now[at], states[-1][at])
+            by_gauge = _advance(catchment.forest, catchment.cell, now[at], at_gauges[step], states[-1][at])
             state = state.index_copy(0, at, by_gauge.lerp(state[at], catchment.alpha))
         states.append(state)
+    return states[1:]
+
+
+def scan(encoded: Tensor, forest: Forest, cell: Cell, catchment: Catchment | None, last_only: bool) -> Tensor:
+    states, call = [torch.zeros_like(encoded[:, 0], dtype=cell.gates.dtype)], block_caller(encoded, encoded.shape[-1])
+    for run in encoded.split(run_steps(encoded), 1):
+        states += call(_scan_run, run, states[-1], forest, cell, catchment)
     return torch.stack(states[-1:] if last_only else states[1:], 1)
 
 

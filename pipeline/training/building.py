@@ -18,6 +18,7 @@ from pipeline.training.scaler import Scaler
 
 # What training keeps for the backward pass, per node, past step and hidden feature, in float32.
 ACTIVATION_BYTES = 200
+FUSED_BYTES = {"hydrogat": 16, "hydrogat_stream": 50}  # the same with the CPU's kernels
 CPU_ACTIVATION_BUDGET = 2.5e9
 # Keys that choose a model's inputs, and sizes that a sweep over models gives to all.
 _FOR_ANY_MODEL = ("name", "forcing", "physics", "future_rain", "width", "heads", "layers", "dropout", "anchor")
@@ -77,13 +78,17 @@ def build_model(settings: Model, network: Network, channels: int, window: Window
 
 
 def fitting_batch(settings: Model, network: Network, window: Window, device: torch.device) -> int:
-    """How many windows fit in one pass."""
+    """How many windows fit in one pass. It is a power of two, so that batches and threads share them evenly."""
     budget = torch.cuda.mem_get_info(device)[1] / 2 if device.type == "cuda" else CPU_ACTIVATION_BUDGET
-    size = len(network.downstream) * window.past
+    parts = settings.encoder, settings.convolution, settings.fusion
+    fused = FUSED_BYTES if device.type == "cpu" and parts == ("transformer", "gat", "alpha") else {}
+    each, nodes, gauges = fused.get(settings.name, ACTIVATION_BYTES), len(network.downstream), len(network.gauge_node)
     if trait(settings, "streams"):
-        at_nodes = len(network.downstream) * (settings.warm_up + settings.chunk + window.future) * settings.pixel_width
-        at_gauges = len(network.gauge_node) * settings.members * settings.chunk * (window.future + 8) * settings.width
-        return max(1, int(budget / (ACTIVATION_BYTES * (at_nodes / 2 + at_gauges / 20))))
-    if trait(settings, "lumped"):  # a decoder's cache grows with the square of the horizon
-        size = len(network.gauge_node) * settings.layers * (window.past + window.future + window.future**2 // 40)
-    return max(1, int(budget / (ACTIVATION_BYTES * size * settings.width)))
+        at_nodes = nodes * (settings.warm_up + settings.chunk + window.future) * settings.pixel_width
+        at_gauges = gauges * settings.members * settings.chunk * (window.future + 8) * settings.width
+        size = each * at_nodes + ACTIVATION_BYTES * at_gauges // 20
+    elif trait(settings, "lumped"):  # a decoder's cache grows with the square of the horizon
+        size = each * gauges * settings.layers * (window.past + window.future + window.future**2 // 40) * settings.width
+    else:
+        size = each * nodes * window.past * settings.width
+    return 2 ** (max(1, int(budget / size)).bit_length() - 1)

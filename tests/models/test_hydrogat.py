@@ -7,9 +7,10 @@ import torch
 
 from models import kernels
 from models.dropout import Dropout
-from models.hydrogat import HydroGat, model
+from models.hydrogat import HydroGat
 from models.hydrogat.encoder import TemporalEncoder
 from models.interface import Inputs, Network
+from models.kernels import blocking
 from pipeline.terrain.graph import first_gauge_below
 
 needs_dgl = pytest.mark.skipif(sys.version_info >= (3, 12), reason="DGL 1.1 has no wheel for Python 3.12")
@@ -43,7 +44,7 @@ def shaken(network, kind=HydroGat, **options):
 def test_outputs_and_gradients_match_the_literal_dgl_model(seed, nodes, block, anchor, choice, monkeypatch):
     from models.hydrogat.literal import LiteralHydroGat
 
-    monkeypatch.setattr(model, "CPU_BLOCK", block)
+    monkeypatch.setattr(blocking, "CPU_BLOCK", block)
     monkeypatch.setattr(kernels, "_choice", choice)
     network, inputs = random_case(seed, nodes)
     fast, literal = (shaken(network, kind, anchor=anchor).double() for kind in (HydroGat, LiteralHydroGat))
@@ -85,11 +86,11 @@ def test_an_ablation_is_the_same_on_the_fast_and_the_plain_path(ablation, monkey
 
 def test_a_big_basins_plain_path_keeps_little_and_gives_the_same(monkeypatch):
     monkeypatch.setattr(kernels, "_choice", "plain")
-    monkeypatch.setattr(model, "CPU_BLOCK", 150)
+    monkeypatch.setattr(blocking, "CPU_BLOCK", 150)
     network, inputs = random_case(6, 30)
     module, found, kept = HydroGat(network, 2, 7, 3, dropout=0.2).double(), [], []
     for limit in (10**9, 0):
-        monkeypatch.setattr(model, "RECOMPUTE_ABOVE", limit)
+        monkeypatch.setattr(blocking, "RECOMPUTE_ABOVE", limit)
         sizes = []
         with torch.autograd.graph.saved_tensors_hooks(lambda x, to=sizes: to.append(x.numel()) or x, lambda x: x):
             found.append(outputs_and_gradients(module, inputs))

@@ -4,6 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from models import kernels
+from models.kernels import blocking
 from models.kernels.layer import is_kept
 from tests.models.kernels.cases import assert_matches_twin, attention_case, encoder_case, results, scan_case
 
@@ -59,6 +60,14 @@ def test_plain_attention_is_masked_dense_attention():
     dense = torch.nn.functional.scaled_dot_product_attention(query, key, value, bias).permute(0, 3, 1, 2, 4)
     plain = results("plain", torch.float64, function, [packed, age_bias, key_bias])[0]
     torch.testing.assert_close(plain, dense.flatten(-2))
+
+
+@pytest.mark.parametrize("case", [scan_case(1, 30, 11, 2, 2, 4, gauges=5), attention_case(1, 30, 11, 2, 2, 4, 3)])
+def test_a_twin_gives_the_same_in_recomputed_blocks(case, monkeypatch):
+    whole = results("plain", torch.float64, *case)
+    monkeypatch.setattr(blocking, "CPU_BLOCK", 180)
+    monkeypatch.setattr(blocking, "RECOMPUTE_ABOVE", 0)
+    torch.testing.assert_close(results("plain", torch.float64, *case), whole)
 
 
 def test_wrong_shapes_are_refused_before_a_kernel_reads_them():

@@ -1,0 +1,38 @@
+"""How much the plain path works on at a time, and when it recomputes its activations. Shapes are those of a series."""
+
+import functools
+import operator
+from collections.abc import Callable
+from typing import Any
+
+import torch
+from torch import Tensor
+from torch.utils.checkpoint import checkpoint
+
+# Node-steps that a CPU works on at a time, so that intermediate results stay in its cache.
+CPU_BLOCK = 32_000
+# And a GPU: enough to fill it, and few enough to recompute.
+GPU_BLOCK = 1_000_000
+# The most series that one launch of CUDA's attention kernels takes.
+GPU_SERIES = 65_535
+# Node-steps times width, above which activations are recomputed and not kept.
+RECOMPUTE_ABOVE = 20_000_000
+
+
+def node_blocks(series: Tensor) -> tuple[Tensor, ...]:
+    _, steps, batch, _ = series.shape
+    return series.split(max(1, (CPU_BLOCK // steps if series.is_cpu else min(GPU_BLOCK // steps, GPU_SERIES)) // batch))
+
+
+def run_steps(series: Tensor) -> int:
+    """How many steps of all nodes make a block."""
+    nodes, _, batch, _ = series.shape
+    return max(1, (CPU_BLOCK if series.is_cpu else GPU_BLOCK) // (nodes * batch))
+
+
+def block_caller(series: Tensor, width: int) -> Callable[..., Any]:
+    """Calls a function on a block. In a big basin only the arguments are kept, and the backward pass calls it again."""
+    nodes, steps, batch, _ = series.shape
+    # A GPU's micro-batch is cut to fit this path, but a CPU's to fit the fused kernels.
+    big = nodes * steps * width * (batch if series.is_cpu else 1) > RECOMPUTE_ABOVE
+    return functools.partial(checkpoint, use_reentrant=False) if big and torch.is_grad_enabled() else operator.call

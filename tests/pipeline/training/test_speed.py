@@ -1,0 +1,146 @@
+import contextlib
+import json
+from types import SimpleNamespace
+
+import numpy as np
+import pytest
+import torch
+
+from hpc.gradients import GradientSum
+from hpc.group import Group
+from models import REGISTRY, kernels
+from pipeline import bench
+from pipeline.conf.basin import Window
+from pipeline.conf.bench import BenchSettings
+from pipeline.conf.load import load
+from pipeline.conf.settings import Model
+from pipeline.conf.speed import Speed
+from pipeline.errors import InputError
+from pipeline.training import benchmark, building, capture
+from tests.gpu.cases import engine_and_batch, small_engine
+from tests.pipeline.training.live_bytes import LiveBytes
+
+CPU = torch.device("cpu")
+ON_PIXELS = pytest.mark.parametrize("name", ["hydrogat", "hydrogat_stream"])
+
+
+@pytest.fixture(autouse=True)
+def restores_the_choice_of_kernels():
+    with kernels.using("auto"):
+        yield
+
+
+@pytest.fixture
+def meta(monkeypatch):
+    """Its tensors have shapes and no values. It takes a GPU's path, but has no autocast to switch off."""
+    monkeypatch.setattr(torch, "autocast", lambda *_, **__: contextlib.nullcontext())
+    return torch.device("meta")
+
+
+def peak_bytes(engine, batch):
+    with LiveBytes() as live:
+        engine.error(batch).backward()
+    return live.peak
+
+
+@ON_PIXELS
+def test_the_plain_path_learns_what_the_fast_one_does(name):
+    def losses_of(choice):
+        engine, batch = small_engine(name, CPU, Speed(kernels=choice))
+        assert kernels.backend(batch.target) == {"auto": "cpu", "plain": "plain"}[choice]
+        return [engine.step(batch, 100, 0.003).errors[0] for _ in range(6)]
+
+    fast = losses_of("auto")
+    np.testing.assert_allclose(fast, losses_of("plain"), rtol=1e-3)
+    assert fast[-1] < fast[0]
+
+
+@pytest.mark.parametrize("key", ["kernels", "cuda_graph"])
+def test_gpu_options_are_refused_on_a_cpu(key):
+    with pytest.raises(InputError, match=rf"speed.{key}: .*needs a GPU"):
+        small_engine("hydrogat", CPU, Speed.model_construct(**{key: "triton" if key == "kernels" else True}))
+
+
+@pytest.mark.parametrize("name", [name for name in REGISTRY if name != "persistence"])
+def test_no_pass_reads_a_value_on_the_host(name, meta):
+    engine, batch = small_engine(name, meta, Speed())
+    assert engine._backward(batch, torch.ones((), device=meta)).is_meta
+    assert any(parameter.grad is not None for parameter in engine.model.parameters())
+
+
+@ON_PIXELS
+def test_100_000_nodes_leave_half_of_a_40_gb_gpu_free(name, meta):
+    peak = peak_bytes(*engine_and_batch(Model(name=name), meta, Speed(), benchmark.SIZES["100k"], Window(), batch=1))
+    print(f"{name}: {peak / 1e9:.1f} GB of live tensors")
+    assert 1e9 < peak < 20e9
+
+
+@ON_PIXELS
+def test_a_cpus_micro_batch_fits_its_budget_and_uses_some(name, monkeypatch):
+    monkeypatch.setattr(building, "CPU_ACTIVATION_BUDGET", budget := 2e8)
+    settings, sizes, window = Model(name=name), (400, 3), Window()
+    fitting = building.fitting_batch(settings, benchmark.random_basin(*sizes), window, CPU)
+    assert budget / 4 < peak_bytes(*engine_and_batch(settings, CPU, Speed(), sizes, window, fitting)) < budget
+
+
+@ON_PIXELS
+def test_gradients_in_bf16_are_near_those_in_float32(name):
+    engine, batch = small_engine(name, CPU, Speed())
+
+    def gradient(rounded):
+        with torch.autocast("cpu", torch.bfloat16, enabled=rounded):
+            error = engine.error(batch)
+        return torch.cat([part.flatten() for part in torch.autograd.grad(error, list(engine.model.parameters()))])
+
+    assert 0 < (gradient(True) - gradient(False)).norm() / gradient(False).norm() < 2e-2
+
+
+def test_a_captured_step_records_once_and_replays_on_refilled_tensors(monkeypatch):
+    seen, replayed = [], []
+    stream = SimpleNamespace(wait_stream=lambda _: None)
+    graph = SimpleNamespace(replay=lambda: replayed.append(seen[-1].target.clone()))
+    stand_ins = {"Stream": stream, "current_stream": stream, "CUDAGraph": graph}
+    for name, stand_in in (stand_ins | dict.fromkeys(["stream", "graph"], contextlib.nullcontext())).items():
+        monkeypatch.setattr(torch.cuda, name, lambda *_, stand_in=stand_in, **__: stand_in)
+    captured, batches = capture.Captured(), [small_engine("lstm", CPU, Speed(), seed)[1] for seed in range(6)]
+    for batch in batches:
+        captured(seen.append, batch)
+    assert len(seen) == capture.EAGER_CALLS + 1
+    torch.testing.assert_close(replayed, [batch.target for batch in batches[capture.EAGER_CALLS :]])
+    torch.testing.assert_close(seen[-1].inputs, batches[-1].inputs)
+    with pytest.raises(ValueError, match="captured for shape"):
+        captured(seen.append, batches[0].split(1)[0])
+
+
+def test_without_ddp_gradients_are_summed_in_one_call(monkeypatch):
+    calls, model = [], torch.nn.Linear(3, 2)
+    monkeypatch.setattr(torch.distributed, "broadcast", lambda *_: None)
+    monkeypatch.setattr(torch.distributed, "all_reduce", lambda flat: calls.append(flat.mul_(2).dtype))
+    model(torch.rand(4, 3)).square().sum().backward()
+    doubled = [2 * parameter.grad for parameter in model.parameters()]
+    GradientSum(model, Group(0, 2, CPU, joined=True), with_ddp=False).sum_now()
+    torch.testing.assert_close([parameter.grad for parameter in model.parameters()], doubled)
+    assert calls == [torch.float64]
+
+
+def benched(capsys, *arguments):
+    bench.main(load(BenchSettings, ["size=tiny", "batch=1", "runs=1", "device=cpu", "model=hydrogat", *arguments]), [])
+    *remarks, last = capsys.readouterr().out.splitlines()
+    return "\n".join(remarks), json.loads(last)
+
+
+def test_the_benchmark_times_the_baseline_or_says_why_not(capsys, monkeypatch):
+    result = benched(capsys)[1]
+    assert result["speedup_over_baseline"] == pytest.approx(
+        result["baseline_ms_per_step"] / result["ms_per_step"], abs=0.01
+    )
+    assert min(result[key] for key in ("peak_gib", "baseline_peak_gib", "floor_ms")) > 0
+    monkeypatch.setattr(benchmark, "find_spec", lambda _: None)
+    remarks, result = benched(capsys)
+    assert "pip install torch-geometric" in remarks
+    assert "baseline_ms_per_step" not in result
+    assert benched(capsys, "baseline=false")[0] == ""
+
+
+def test_the_benchmark_takes_a_streaming_model(capsys):
+    assert benched(capsys, "model=hydrogat_stream")[1]["gflop"] > 0
