@@ -18,6 +18,7 @@ def main(settings: Settings, arguments: list[str]) -> None:
 
         return launch(["preprocess"], settings, arguments)
     require_raw_files(settings.basin, arguments)
+    from pipeline.store.network import PICTURE
     from pipeline.store.prepare import prepare
 
     try:
@@ -31,6 +32,7 @@ def main(settings: Settings, arguments: list[str]) -> None:
         if team.rank:  # rank 0 has the same error, and reports it
             sys.exit(1)
         raise
+    cli.say(f"before training, look at {settings.basin_folder / PICTURE}")
     cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if is_simulated(settings.basin) else ""))
 
 

@@ -6,7 +6,7 @@ import numpy as np
 import pandas as pd
 
 from pipeline.store import hdf5
-from pipeline.terrain.graph import BasinGraph, DamSites, Footprint, GaugeSites
+from pipeline.terrain.graph import BasinGraph, DamSites, Footprint, GaugeSites, Rivers
 
 _NODE_FIELDS = ("downstream", "area_km2", "lon", "lat")
 
@@ -16,7 +16,7 @@ def write_graph(path: Path, graph: BasinGraph, footprint: Footprint, inputs: str
         file.attrs.update(fingerprint=graph.fingerprint, inputs=inputs, simulated=simulated)
         for name, values in ({name: getattr(graph, name) for name in _NODE_FIELDS} | graph.attributes).items():
             hdf5.put(file, f"nodes/{name}", values)
-        for group, sites in (("gauges", graph.gauges), ("dams", graph.dams)):
+        for group, sites in (("gauges", graph.gauges), ("dams", graph.dams), ("rivers", graph.rivers)):
             for name, values in vars(sites).items():
                 if values is not None and len(values):
                     hdf5.put(file, f"{group}/{name}", values)
@@ -26,12 +26,14 @@ def write_graph(path: Path, graph: BasinGraph, footprint: Footprint, inputs: str
 
 def read_graph(path: Path) -> BasinGraph:
     with hdf5.read(Path(path)) as file:
-        nodes, gauges, dams = (
+        nodes, gauges, dams, rivers = (
             {name: hdf5.get(dataset) for name, dataset in group.items()}
-            for group in (file["nodes"], file["gauges"], file.get("dams", {}))
+            for group in (file["nodes"], file["gauges"], file.get("dams", {}), file.get("rivers", {}))
         )
         own = {name: nodes.pop(name) for name in _NODE_FIELDS}
-    return BasinGraph(**own, attributes=nodes, gauges=GaugeSites(**gauges), dams=DamSites(**dams))
+    return BasinGraph(
+        **own, attributes=nodes, gauges=GaugeSites(**gauges), dams=DamSites(**dams), rivers=Rivers(**rivers)
+    )
 
 
 def read_footprint(path: Path) -> Footprint:

@@ -24,6 +24,7 @@ from pipeline.sources.paths import digest
 from pipeline.sources.simulated import is_simulated
 from pipeline.sources.tables import open_table
 from pipeline.sources.units import QUANTITIES
+from pipeline.store import network
 from pipeline.store.coverage import checked_coverage, require_record
 from pipeline.store.data_check import checked_series, remarks_on
 from pipeline.store.graph import gauge_listing, read_footprint, read_graph, write_graph
@@ -59,6 +60,7 @@ def prepare(basin: Basin, as_filed: Basin, folder: Path, team: Team, say: Callab
                 lock.confirm()
                 staging.commit(prepared, graph_file)
                 write_csv(folder / "data_check.csv", series.assign(data="simulated") if is_simulated(basin) else series)
+                network.write_missing(basin, folder, job.graph)
                 listings = [
                     table.to_string(index=False, na_rep="") for table in (gauge_listing(job.graph.gauges), series)
                 ]
@@ -73,13 +75,18 @@ def prepare(basin: Basin, as_filed: Basin, folder: Path, team: Team, say: Callab
 def _graph(basin: Basin, inputs: str, staging: Staging, say: Callable[[str], None]) -> Path:
     staging.path.mkdir(exist_ok=True)
     for path in (staging.folder / GRAPH, staging.path / GRAPH):
-        # An earlier version's graph lacks the thresholds. Made again it has the same fingerprint, so the shards stay.
-        if (verified_attributes(path) or {}).get("inputs") == inputs and read_graph(path).gauges.flood_m3s is not None:
+        # An earlier version's graph lacks the rivers. Made again it has the same fingerprint, so the shards stay.
+        if (verified_attributes(path) or {}).get("inputs") == inputs and len(read_graph(path).rivers.node):
             say("graph: up to date")
             return path
     from pipeline.terrain.build import build_graph  # pysheds takes seconds to import
+    from pipeline.terrain.check import DisagreementError
 
-    graph, footprint = build_graph(basin.terrain, basin.gauges, basin.dams, say)
+    try:
+        graph, footprint = build_graph(basin.terrain, basin.gauges, basin.dams, say)
+    except DisagreementError as error:
+        picture = network.write_failed(basin, staging.folder, error.graph, error.footprint, error.left_out)
+        raise InputError(f"{error}\nLook at {picture}, or open {network.LAYERS} beside it in QGIS.") from None
     write_graph(staging.path / GRAPH, graph, footprint, inputs, is_simulated(basin))
     say(f"graph: {len(graph.downstream)} nodes, {len(graph.gauges.id)} gauges, {graph.area_km2.sum():,.1f} km2")
     return staging.path / GRAPH

@@ -9,7 +9,7 @@ import h5py
 
 from pipeline.errors import InputError
 from pipeline.files import remove_partials, write_csv
-from pipeline.store import hdf5
+from pipeline.store import hdf5, network
 from pipeline.store.graph import gauge_listing
 from pipeline.store.index import Index, description, read_index, write_index
 from pipeline.store.prepared import GRAPH, INDEX, SHARDS, Prepared
@@ -66,6 +66,7 @@ class Staging:
             write_csv(
                 self.folder / "gauges.csv", listing.assign(data="simulated") if prepared.index.simulated else listing
             )
+            network.remove(self.folder)  # first, so that they never show another graph
             graph_file.replace(self.folder / GRAPH)
         before = self.earlier_index()
         if before is None or description(before) != description(prepared.index):

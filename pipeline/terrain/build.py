@@ -13,7 +13,7 @@ from pipeline.sources.gauges import GaugeTable, read_gauges
 from pipeline.sources.raster import Raster, read_raster
 from pipeline.sources.rivers import read_rivers
 from pipeline.terrain import elevation, fitting, routing, snapping, upscaling
-from pipeline.terrain.check import check, require_unnested
+from pipeline.terrain.check import DisagreementError, problems, refusal, require_unnested
 from pipeline.terrain.dams import REGULATED_RULE, place_dams, regulated
 from pipeline.terrain.graph import BasinGraph, DamSites, Footprint, GaugeSites, first_gauge_below
 
@@ -50,16 +50,21 @@ def build_graph(
         drainage, cells, moved_km = fitting.fit(drainage, raster.values - burn_m, table, around)
     factor = min(round(terrain.cell_km / raster.lattice.cell_km()), max(raster.values.shape))
     nodes = upscaling.upscale(drainage, cells, factor)
-    sites = _gauge_sites(table, drainage, nodes, cells, moved_km)
-    check(table, sites, gauges.accept, terrain, say)
-
-    attributes = upscaling.describe(drainage, nodes)
+    sites = _gauge_sites(table, gauges.accept, drainage, nodes, cells, moved_km)
+    rivers = upscaling.trace_rivers(drainage, nodes)
+    attributes = upscaling.describe(drainage, nodes, rivers)
     own = [attributes.pop(name) for name in ("area_km2", "lon", "lat")]
-    graph = BasinGraph(nodes.downstream, own[0], own[1], own[2], attributes, sites)
+    graph = BasinGraph(nodes.downstream, own[0], own[1], own[2], attributes, sites, rivers=rivers)
+    footprint = upscaling.footprint(drainage, nodes)
+    if raster is not original:
+        footprint = upscaling.on_land(footprint, original)
+    if message := refusal(table, sites, terrain, say):
+        # The river that a gauge missed may drain to no gauge, and so be no part of the graph.
+        least_km2 = np.fmin.reduce(sites.stated_area_km2[sites.problem != ""]) / 4
+        raise DisagreementError(message, graph, footprint, upscaling.rivers_left_out(drainage, nodes, least_km2))
     if dam_table:
         graph = _with_dams(graph, place_dams(dam_table, table, cells, drainage, nodes, radius_km), dam_table, say)
-    footprint = upscaling.footprint(drainage, nodes)
-    return graph, footprint if raster is original else upscaling.on_land(footprint, original)
+    return graph, footprint
 
 
 def _route_and_snap(
@@ -89,10 +94,17 @@ def _route_and_snap(
 
 
 def _gauge_sites(
-    table: GaugeTable, drainage: routing.Drainage, nodes: upscaling.Nodes, cells: np.ndarray, moved_km: np.ndarray
+    table: GaugeTable,
+    accepted: tuple[str, ...],
+    drainage: routing.Drainage,
+    nodes: upscaling.Nodes,
+    cells: np.ndarray,
+    moved_km: np.ndarray,
 ) -> GaugeSites:
     node = nodes.of_cell.flat[cells].astype(np.int64)
     below = nodes.downstream[node]
+    downstream = np.where(below < 0, -1, first_gauge_below(nodes.downstream, node)[below])
+    area_km2 = drainage.upstream_km2.flat[cells]
     lon, lat = upscaling.lon_lat(drainage, cells)
     x, y = np.array([(gauge.x, gauge.y) for gauge in table.gauges]).T
     stated_lon, stated_lat = reproject(x, y, table.crs, WGS84)
@@ -100,8 +112,8 @@ def _gauge_sites(
         id=np.array([gauge.id for gauge in table.gauges], object),
         name=np.array([gauge.name for gauge in table.gauges], object),
         node=node,
-        downstream=np.where(below < 0, -1, first_gauge_below(nodes.downstream, node)[below]),
-        area_km2=drainage.upstream_km2.flat[cells],
+        downstream=downstream,
+        area_km2=area_km2,
         stated_area_km2=np.array([gauge.area_km2 for gauge in table.gauges]),
         moved_km=moved_km,
         lon=lon,
@@ -109,6 +121,8 @@ def _gauge_sites(
         flood_m3s=np.array([gauge.flood_m3s for gauge in table.gauges]),
         stated_lon=stated_lon,
         stated_lat=stated_lat,
+        problem=problems(table, area_km2, downstream),
+        accepted=np.array([gauge.id in accepted for gauge in table.gauges]),
     )
 
 

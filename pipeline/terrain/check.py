@@ -8,46 +8,55 @@ import pandas as pd
 from pipeline.conf.terrain import Terrain
 from pipeline.errors import InputError
 from pipeline.sources.gauges import GaugeTable
-from pipeline.terrain.graph import GaugeSites
+from pipeline.terrain.graph import BasinGraph, Footprint, GaugeSites
 from pipeline.terrain.routing import Drainage
 from pipeline.terrain.snapping import AREA_TOLERANCE
+
+_MISNESTED = "wrong nesting"
 
 
 class DisagreementError(InputError):
     """The inputs are sound, but the network that they give is not the one that the gauge table states."""
 
+    def __init__(self, message: str, graph: BasinGraph, footprint: Footprint, left_out: pd.DataFrame) -> None:
+        super().__init__(message)
+        self.graph, self.footprint, self.left_out = graph, footprint, left_out
 
-def check(
-    table: GaugeTable, sites: GaugeSites, accepted: tuple[str, ...], terrain: Terrain, say: Callable[[str], None]
-) -> None:
-    faults, misnested = [], False
-    for gauge, area, below, moved in zip(table.gauges, sites.area_km2, sites.downstream, sites.moved_km, strict=True):
-        if gauge.id in accepted:
-            continue
-        problems = []
+
+def problems(table: GaugeTable, area_km2: np.ndarray, downstream: np.ndarray) -> np.ndarray:
+    """For each gauge, how the network disagrees with the table, or an empty text."""
+    texts = []
+    for gauge, area, below in zip(table.gauges, area_km2, downstream, strict=True):
+        own = []
         if abs(miss := area / gauge.area_km2 - 1) > AREA_TOLERANCE:
-            problems.append(f"area off by {miss:+.0%}")
-        found = sites.id[below] if below >= 0 else ""
+            own.append(f"area off by {miss:+.0%}")
+        found = table.gauges[below].id if below >= 0 else ""
         if gauge.downstream_id not in (None, found):
-            problems.append(f"wrong nesting: drains to {found or 'no gauge'}, not to {gauge.downstream_id or 'none'}")
-            misnested = True
-        if problems:
-            faults.append((gauge.id, area, gauge.area_km2, moved, "; ".join(problems)))
+            own.append(f"{_MISNESTED}: drains to {found or 'no gauge'}, not to {gauge.downstream_id or 'none'}")
+        texts.append("; ".join(own))
+    return np.array(texts, object)
+
+
+def refusal(table: GaugeTable, sites: GaugeSites, terrain: Terrain, say: Callable[[str], None]) -> str | None:
+    """Why the run must stop, if it must. Lesser faults are only said."""
     if terrain.fit_to_gauges:
         say("terrain: fitted to the gauges, so areas and nesting agree by construction and do not check the network")
-    if not faults:
-        return
-    listing = pd.DataFrame(faults, columns=["id", "area_km2", "stated_area_km2", "moved_km", "problem"])
+    gauges = pd.DataFrame(vars(sites))
+    listing = gauges[(gauges.problem != "") & ~gauges.accepted]
+    if listing.empty:
+        return None
+    listing = listing[["id", "area_km2", "stated_area_km2", "moved_km", "problem"]]
     disagrees = (
-        f"disagrees with {len(faults)} of {len(table.gauges)} gauges\n"
+        f"disagrees with {len(listing)} of {len(table.gauges)} gauges\n"
         f"{listing.to_string(index=False, float_format='%.1f')}"
     )
     if terrain.method == "paper":
         say(f"flagged: the network of basin.terrain.method=paper is used as it is, and {disagrees}")
-    elif terrain.fit_to_gauges and not misnested:
+    elif terrain.fit_to_gauges and not listing.problem.str.contains(_MISNESTED).any():
         say(f"flagged: the fitted network still {disagrees}")
     else:
-        raise DisagreementError(f"{table.path}: the river network {disagrees}\n{_advice(terrain)}")
+        return f"{table.path}: the river network {disagrees}\n{_advice(terrain)}"
+    return None
 
 
 def _advice(terrain: Terrain) -> str:

@@ -24,6 +24,8 @@ class GaugeSites:
     flood_m3s: np.ndarray | None = None  # NaN if not stated
     stated_lon: np.ndarray | None = None
     stated_lat: np.ndarray | None = None
+    problem: np.ndarray | None = None  # how the network disagrees with the gauge table, or ""
+    accepted: np.ndarray | None = None  # whether the check lets that pass
 
 
 def _no_values() -> np.ndarray:
@@ -41,6 +43,15 @@ class DamSites:
     stated_area_km2: np.ndarray = field(default_factory=_no_values)
     storage_m3: np.ndarray = field(default_factory=_no_values)
     moved_km: np.ndarray = field(default_factory=_no_values)
+    lon: np.ndarray = field(default_factory=_no_values)
+    lat: np.ndarray = field(default_factory=_no_values)
+
+
+@dataclass(frozen=True)
+class Rivers:
+    """The raster cells from each node's outlet to the next node's, both included, node after node."""
+
+    node: np.ndarray = field(default_factory=lambda: np.empty(0, np.int64))
     lon: np.ndarray = field(default_factory=_no_values)
     lat: np.ndarray = field(default_factory=_no_values)
 
@@ -65,6 +76,7 @@ class BasinGraph:
     attributes: dict[str, np.ndarray]
     gauges: GaugeSites
     dams: DamSites = field(default_factory=DamSites)
+    rivers: Rivers = field(default_factory=Rivers)  # empty in the graphs of earlier versions
 
     @property
     def fingerprint(self) -> str:

@@ -8,10 +8,12 @@ import math
 from dataclasses import dataclass
 
 import numpy as np
+import pandas as pd
+import shapely
 from affine import Affine
 
 from pipeline.sources.raster import GEOD, Raster
-from pipeline.terrain.graph import Footprint
+from pipeline.terrain.graph import Footprint, Rivers
 from pipeline.terrain.routing import Drainage
 
 BLOCK_CELLS = 2_000_000
@@ -57,14 +59,14 @@ def _on_one_river(drainage: Drainage, one: int, other: int, most_cells: int) -> 
     return False
 
 
-def describe(drainage: Drainage, nodes: Nodes) -> dict[str, np.ndarray]:
+def describe(drainage: Drainage, nodes: Nodes, rivers: Rivers) -> dict[str, np.ndarray]:
     """Each node's area, centre and static attributes."""
     height, width = drainage.lattice.shape
     blocks = np.array_split(np.arange(height), min(height, math.ceil(height * width / BLOCK_CELLS)))
     area, *means = np.sum([_weighted_sums(drainage, nodes, block[0], block[-1] + 1) for block in blocks], 0)
     rows, cols, *relief = means / area
     lon, lat = drainage.lattice.position(rows, cols)
-    reach = _reach_km(drainage, nodes)
+    reach = _reach_km(rivers)
     to_outlet = reach.copy()
     for index in reversed(np.flatnonzero(nodes.downstream >= 0)):
         to_outlet[index] += to_outlet[nodes.downstream[index]]
@@ -90,16 +92,28 @@ def _weighted_sums(drainage: Drainage, nodes: Nodes, top: int, bottom: int) -> l
     return [np.bincount(node, weight * value, len(nodes.downstream)) for value in values]
 
 
-def _reach_km(drainage: Drainage, nodes: Nodes) -> np.ndarray:
-    """The length of river from each node's outlet to the next node's."""
-    length, cell = np.zeros(len(nodes.downstream)), nodes.outlet_cell.copy()
-    moving = np.flatnonzero(nodes.downstream >= 0)
+def trace_rivers(drainage: Drainage, nodes: Nodes) -> Rivers:
+    cell, moving = nodes.outlet_cell.copy(), np.flatnonzero(nodes.downstream >= 0)
+    passed = [(np.arange(len(cell)), nodes.outlet_cell)]
     while len(moving):
-        below = drainage.flow.idxs_ds[cell[moving]]
-        length[moving] += GEOD.inv(*lon_lat(drainage, cell[moving]), *lon_lat(drainage, below))[2] / 1e3
-        cell[moving] = below
-        moving = moving[below != nodes.outlet_cell[nodes.downstream[moving]]]
-    return length
+        cell[moving] = drainage.flow.idxs_ds[cell[moving]]
+        passed.append((moving, cell[moving]))
+        moving = moving[cell[moving] != nodes.outlet_cell[nodes.downstream[moving]]]
+    node, cells = map(np.concatenate, zip(*passed, strict=True))
+    order = np.argsort(node, kind="stable")
+    return Rivers(node[order], *lon_lat(drainage, cells[order]))
+
+
+def _reach_km(rivers: Rivers) -> np.ndarray:
+    step_km = np.append(GEOD.line_lengths(rivers.lon, rivers.lat), 0) / 1e3
+    return np.bincount(rivers.node, np.where(np.diff(rivers.node, append=-1), 0, step_km))
+
+
+def rivers_left_out(drainage: Drainage, nodes: Nodes, least_km2: float) -> pd.DataFrame:
+    """The raster's rivers that drain to no gauge, as a line for each cell."""
+    cells = np.flatnonzero((drainage.upstream_km2 >= least_km2) & (nodes.of_cell < 0))
+    lines = shapely.linestrings(*lon_lat(drainage, np.column_stack([cells, drainage.flow.idxs_ds[cells]])))
+    return pd.DataFrame({"upstream_area_km2": drainage.upstream_km2.flat[cells], "geometry": lines})
 
 
 def lon_lat(drainage: Drainage, cells: np.ndarray) -> tuple[np.ndarray, np.ndarray]:

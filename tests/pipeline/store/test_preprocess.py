@@ -45,7 +45,15 @@ def test_a_rerun_redoes_only_what_a_change_affects(tiny):
     assert changed_by(tiny, "basin.runoff.canopy_mm=3") == {"index.h5", *CHANNELS}
     edit_rain(tiny, lambda data: data.assign(rain=data.rain.where(data.rain < 1, 1)))
     assert changed_by(tiny) == {"index.h5", "data_check.csv", "rain", *CHANNELS}
-    assert changed_by(tiny, "basin.terrain.cell_km=3") >= {"index.h5", "rain", "graph.h5", "gauges.csv", *CHANNELS}
+    assert changed_by(tiny, "basin.terrain.cell_km=3") >= {
+        "index.h5",
+        "rain",
+        "graph.h5",
+        "gauges.csv",
+        "network.png",
+        "network.gpkg",
+        *CHANNELS,
+    }
     listed = functools.reduce(operator.iadd, open_prepared(tiny.folder).index.shards.values(), [])
     assert sorted(path.name for path in (tiny.folder / "shards").iterdir()) == sorted(["index.h5", *listed])
 

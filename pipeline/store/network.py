@@ -1,0 +1,59 @@
+"""`network.png` and `network.gpkg`: the graph for people to look at. No command reads them."""
+
+import contextlib
+from pathlib import Path
+
+import pandas as pd
+
+from pipeline.conf.basin import Basin
+from pipeline.files import remove_partials
+from pipeline.sources.simulated import is_simulated
+from pipeline.store.graph import read_footprint
+from pipeline.store.prepared import GRAPH
+from pipeline.terrain.graph import BasinGraph, Footprint
+
+PICTURE, LAYERS = "network.png", "network.gpkg"
+FAILED = "failed"  # a folder of its own, since those beside graph.h5 must show that graph
+
+
+def write_missing(basin: Basin, folder: Path, graph: BasinGraph) -> None:
+    """Those of the folder's graph. An earlier failure is then over, so its files go."""
+    if missing := [name for name in (PICTURE, LAYERS) if not (folder / name).exists()]:
+        _write(basin, folder, missing, graph, read_footprint(folder / GRAPH), None)
+    remove(folder / FAILED)
+    with contextlib.suppress(OSError):  # there is none, or it holds a user's files
+        (folder / FAILED).rmdir()
+
+
+def write_failed(basin: Basin, folder: Path, graph: BasinGraph, footprint: Footprint, left_out: pd.DataFrame) -> Path:
+    (failed := folder / FAILED).mkdir(exist_ok=True)
+    remove(failed)
+    _write(basin, failed, [PICTURE, LAYERS], graph, footprint, left_out)
+    return failed / PICTURE
+
+
+def remove(folder: Path) -> None:
+    remove_partials(folder)
+    # What QGIS leaves beside a GeoPackage would be taken for part of the next one.
+    for name in (PICTURE, *(LAYERS + suffix for suffix in ("", "-wal", "-shm", ".aux.xml"))):
+        (folder / name).unlink(missing_ok=True)
+
+
+def _write(
+    basin: Basin, folder: Path, names: list[str], graph: BasinGraph, footprint: Footprint, left_out: pd.DataFrame | None
+) -> None:
+    # Slow to import, and most reruns draw nothing.
+    from pipeline.terrain.layers import network_layers, write_geopackage
+    from pipeline.terrain.picture import draw_network
+
+    layers = network_layers(graph, footprint)
+    remarks = {
+        "The check FAILED, so this network is not used.": left_out is not None,
+        "Fitted to the gauges: areas and nesting agree by construction.": basin.terrain.fit_to_gauges,
+        "SIMULATED data.": is_simulated(basin),
+    }
+    note = " ".join(remark for remark, holds in remarks.items() if holds)
+    if LAYERS in names:
+        write_geopackage(folder / LAYERS, layers, note)
+    if PICTURE in names:
+        draw_network(folder / PICTURE, layers, graph.dams, left_out, basin.name, note)

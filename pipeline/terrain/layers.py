@@ -1,0 +1,85 @@
+"""The graph as tables of shapes in WGS84, and as a GeoPackage."""
+
+import shutil
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import pyogrio.raw
+import shapely
+from affine import Affine
+from rasterio import features
+
+from pipeline.files import atomic
+from pipeline.sources.crs import WGS84, crs_of_wkt, reproject
+from pipeline.terrain.graph import BasinGraph, Footprint
+
+FORMAT_VERSION = 1
+_KINDS = {"catchments": "MultiPolygon", "edges": "LineString", "nodes": "Point", "gauges": "Point"}
+
+
+@dataclass(frozen=True)
+class Layers:
+    """Each has a column `geometry`."""
+
+    nodes: pd.DataFrame  # at their outlets
+    edges: pd.DataFrame  # along the raster's rivers
+    catchments: pd.DataFrame  # the land that drains to each gauge before any other
+    gauges: pd.DataFrame  # where they snapped to
+
+
+def network_layers(graph: BasinGraph, footprint: Footprint) -> Layers:
+    sites, rivers, nearest = graph.gauges, graph.rivers, graph.nearest_gauge()
+    points, numbers = np.column_stack([rivers.lon, rivers.lat]), np.arange(len(graph.downstream))
+    nodes = pd.DataFrame(
+        {"node": numbers, "downstream": graph.downstream, "gauge_id": sites.id[nearest], "area_km2": graph.area_km2}
+        | graph.attributes
+        | {"geometry": shapely.points(points[rivers.node.searchsorted(numbers)])}
+    )
+    flows = graph.downstream[rivers.node] >= 0
+    edges = nodes.loc[graph.downstream >= 0, ["node", "downstream", "upstream_area_km2", "reach_km"]].assign(
+        geometry=shapely.linestrings(points[flows], indices=np.unique(rivers.node[flows], return_inverse=True)[1])
+    )
+    gauges = pd.DataFrame({name: values for name, values in vars(sites).items() if values is not None}).assign(
+        downstream_id=np.where(sites.downstream < 0, "", sites.id[sites.downstream]),
+        geometry=shapely.points(sites.lon, sites.lat),
+    )
+    catchments = gauges[["id", "name", "downstream_id", "area_km2"]].assign(
+        own_area_km2=np.bincount(nearest, graph.area_km2), geometry=_outlines(footprint, nearest)
+    )
+    return Layers(nodes, edges, catchments, gauges.drop(columns="downstream"))
+
+
+def _outlines(footprint: Footprint, gauge_of_node: np.ndarray) -> np.ndarray:
+    gauge = gauge_of_node.astype(np.int32)[footprint.node]
+    pieces: list[list[shapely.Polygon]] = [[] for _ in range(gauge_of_node.max() + 1)]
+    for piece, number in features.shapes(gauge, footprint.node >= 0, transform=Affine(*footprint.transform)):
+        pieces[int(number)].append(shapely.geometry.shape(piece))
+    # With a point at every cell's corner, neighbours still fit together in another projection.
+    outlines = shapely.segmentize([shapely.MultiPolygon(own) for own in pieces], 1.001 * abs(footprint.transform[0]))
+    crs = crs_of_wkt(footprint.crs_wkt)
+    return shapely.transform(outlines, lambda x, y: reproject(x, y, crs, WGS84), interleaved=False)
+
+
+def write_geopackage(path: Path, layers: Layers, note: str) -> None:
+    # Built aside: GDAL insists on the suffix, and SQLite on locks that some cluster file systems lack.
+    with tempfile.TemporaryDirectory() as folder, atomic(path) as partial:
+        whole = Path(folder) / path.name
+        for name, kind in _KINDS.items():
+            table = getattr(layers, name)
+            fields = table.columns.drop("geometry")
+            pyogrio.raw.write(
+                whole,
+                shapely.to_wkb(table.geometry.to_numpy()),
+                [table[field].to_numpy() for field in fields],
+                fields,
+                layer=name,
+                geometry_type=kind,
+                crs="EPSG:4326",
+                promote_to_multi=kind == "MultiPolygon",
+                layer_metadata={"format_version": str(FORMAT_VERSION), "note": note},
+                dataset_options={"VERSION": "1.2"},  # older releases of QGIS warn of later ones
+            )
+        shutil.copyfile(whole, partial)

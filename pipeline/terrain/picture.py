@@ -1,0 +1,161 @@
+"""The network on one page: a map with numbered gauges, and a table of them beside it."""
+
+import warnings
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import shapely
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection
+from matplotlib.figure import Figure
+from matplotlib.lines import Line2D
+from matplotlib.transforms import offset_copy
+from shapely.plotting import patch_from_polygon
+
+from pipeline.files import atomic
+from pipeline.terrain.graph import DamSites
+from pipeline.terrain.layers import Layers
+
+MAP_INCHES, ROW_INCHES, DPI = 8.5, 0.17, 130
+MOST_ROWS, MOST_NAME = 45, 40
+KM_PER_DEGREE = 111.2
+RIVER, LEFT_OUT = "#1f66b0", "#999999"
+LAND = (
+    "#c0e7e0",
+    "#ffffd5",
+    "#dbd9eb",
+    "#d5edac",
+    "#fed5a9",
+    "#fde3f1",
+    "#b9d4e7",
+    "#e8e8e8",
+)  # no red: that marks faults
+# Marker and colour.
+STATES = {"snapped": ("o", "black"), "disagrees, accepted": ("D", "#a65f00"), "disagrees": ("s", "#d00000")}
+
+
+def draw_network(
+    path: Path, layers: Layers, dams: DamSites, left_out: pd.DataFrame | None, name: str, note: str
+) -> None:
+    """`left_out` holds the rivers that drain to no gauge."""
+    gauges = layers.gauges.assign(number=layers.gauges.index + 1)
+    gauges["stated_lon"] += 360 * ((gauges.lon - gauges.stated_lon) / 360).round()  # a raster's may run to 360
+    gauges["state"] = np.select([gauges.problem == "", gauges.accepted], list(STATES)[:2], "disagrees")
+    figure = Figure((MAP_INCHES, MAP_INCHES), DPI)  # saving widens it to hold all that lies around the map
+    axes = figure.add_axes((0, 0, 1, 1), xlabel="longitude", ylabel="latitude")
+    _draw_catchments(axes, layers.catchments.geometry.to_numpy())
+    largest_km2 = max(gauges.area_km2.max(), gauges.stated_area_km2.max())
+    axes.add_collection(_rivers(layers.edges, largest_km2, RIVER))
+    if left_out is not None and len(left_out):
+        axes.add_collection(_rivers(left_out, largest_km2, LEFT_OUT), autolim=False)
+        axes.plot([], [], color=LEFT_OUT, label="river that reaches no gauge")
+    if len(dams.id):
+        axes.plot(dams.lon, dams.lat, "^", color="#7b3294", markersize=5, label="dam")
+    _draw_gauges(axes, gauges)
+    _frame(axes, gauges)
+    _number(axes, gauges)
+    _list(axes, gauges)
+    handles = [*axes.get_legend_handles_labels()[0], *_river_key(largest_km2)]
+    below_the_axis = offset_copy(axes.transAxes, figure, y=-0.5)
+    axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below_the_axis, ncols=3)
+    title = f"{name}: {len(layers.nodes):,} nodes, {len(gauges)} gauges, {layers.nodes.area_km2.sum():,.1f} km²"
+    axes.set_title(f"{title}\n{note}".strip(), loc="left", parse_math=False)
+    with atomic(path) as partial, warnings.catch_warnings():
+        warnings.filterwarnings("ignore", "Glyph .* missing")  # such a letter shows as a box
+        figure.savefig(partial, format="png", bbox_inches="tight", pad_inches=0.25)
+
+
+def _draw_catchments(axes: Axes, outlines: np.ndarray) -> None:
+    colours, tree = np.zeros(len(outlines), int), shapely.STRtree(outlines)
+    for number, outline in enumerate(outlines):
+        near = tree.query(outline)
+        colours[number] = np.bincount(colours[near[near < number]], minlength=len(LAND)).argmin()  # unlike neighbours'
+        axes.add_patch(patch_from_polygon(outline, facecolor=LAND[colours[number]], edgecolor="0.45", linewidth=0.5))
+
+
+def _rivers(lines: pd.DataFrame, largest_km2: float, colour: str) -> LineCollection:
+    courses, widths = map(shapely.get_coordinates, lines.geometry), _width(lines.upstream_area_km2 / largest_km2)
+    return LineCollection(list(courses), color=colour, linewidths=widths, capstyle="round")
+
+
+def _width(share_of_largest: np.ndarray) -> np.ndarray:
+    return 0.15 + 4 * np.sqrt(np.asarray(share_of_largest).clip(max=1))
+
+
+def _river_key(largest_km2: float) -> list[Line2D]:
+    areas_km2 = 10 ** (np.floor(np.log10(largest_km2)) - np.arange(3))
+    return [
+        Line2D([], [], color=RIVER, linewidth=width, label=f"river of {area:,.10g} km²")
+        for area, width in zip(areas_km2, _width(areas_km2 / largest_km2), strict=True)
+    ]
+
+
+def _draw_gauges(axes: Axes, gauges: pd.DataFrame) -> None:
+    axes.plot([gauges.stated_lon, gauges.lon], [gauges.stated_lat, gauges.lat], color="black", linewidth=0.7)
+    axes.plot(gauges.stated_lon, gauges.stated_lat, "k+", markersize=11, markeredgewidth=0.9, label="gauge as stated")
+    for state, (marker, colour) in STATES.items():
+        if len(own := gauges[gauges.state == state]):
+            label = "gauge as snapped" if state == "snapped" else f"as snapped; {state}"
+            axes.plot(own.lon, own.lat, marker, color=colour, markeredgecolor="white", markersize=6.5, label=label)
+
+
+def _frame(axes: Axes, gauges: pd.DataFrame) -> None:
+    """True to scale, with room for the land that a gauge should have had."""
+    squeeze = np.cos(np.radians(gauges.lat.mean()))
+    lacking_km2 = (gauges.stated_area_km2 - gauges.area_km2)[gauges.state == "disagrees"].clip(lower=0).fillna(0)
+    least = 1.5 * np.sqrt(lacking_km2.to_numpy().max(initial=0)) / KM_PER_DEGREE
+    (west, south), (east, north) = axes.dataLim.get_points()
+    longer = max((east - west) * squeeze, north - south, least)
+    wide, high = (max(span, least, longer / 2) / 2 + longer / 20 for span in ((east - west) * squeeze, north - south))
+    axes.set_xlim((west + east) / 2 - wide / squeeze, (west + east) / 2 + wide / squeeze)
+    axes.set_ylim((south + north) / 2 - high, (south + north) / 2 + high)
+    axes.set_aspect(1 / squeeze)
+    axes.apply_aspect()
+    axes.ticklabel_format(useOffset=False)
+
+
+def _number(axes: Axes, gauges: pd.DataFrame) -> None:
+    """Put each number at the nearest spot that is clear of the gauges and of the numbers before it."""
+    places, stated = (  # as complex numbers, in points
+        axes.transData.transform(gauges[[f"{kind}lon", f"{kind}lat"]]) @ [1, 1j] * 72 / DPI for kind in ("", "stated_")
+    )
+    offsets = np.outer([15, 24, 34, 46], np.exp(1j * np.pi * (np.arange(12) / 6 + 0.25))).ravel()
+    taken = [*places, *stated]
+    for gauge, place in zip(gauges.itertuples(), places, strict=True):
+        room = np.abs(np.subtract.outer(place + offsets, taken)).min(1)
+        taken.append(place + offsets[room.clip(max=14.5).argmax()])
+        colour = STATES[gauge.state][1]
+        label = axes.transData.inverted().transform(np.array([taken[-1].real, taken[-1].imag]) * DPI / 72)
+        axes.plot([gauge.lon, label[0]], [gauge.lat, label[1]], color=colour, linewidth=0.5)  # so, under all numbers
+        box = {"boxstyle": "round,pad=0.15", "facecolor": "white", "edgecolor": colour, "linewidth": 0.5}
+        axes.text(label[0], label[1], str(gauge.number), color=colour, fontsize=8, ha="center", va="center", bbox=box)
+
+
+def _list(axes: Axes, gauges: pd.DataFrame) -> None:
+    """Of too many gauges, those with a problem are kept first."""
+    shown = gauges.sort_values("problem", key=lambda problem: problem == "", kind="stable")[:MOST_ROWS].sort_index()
+    names = [" ".join(name.split()) for name in shown.name]
+    columns = {
+        "": shown.number.astype(str),
+        "id": shown.id,
+        "name": [name if len(name) <= MOST_NAME else name[: MOST_NAME - 1] + "…" for name in names],
+        "stated km²": shown.stated_area_km2.map("{:,.1f}".format).replace("nan", "-"),
+        "snapped km²": shown.area_km2.map("{:,.1f}".format),
+        "moved km": shown.moved_km.map("{:.2f}".format),
+        "problem": shown.problem,
+    }
+    cells = []
+    for heading, texts in columns.items():
+        if any(texts):
+            pad = str.ljust if heading in ("id", "name", "problem") else str.rjust
+            cells.append([pad(text, max(map(len, [heading, *texts]))) for text in [heading, *texts]])
+    lines = ["  ".join(row).rstrip() for row in zip(*cells, strict=True)]
+    colours = ["0.35", *(STATES[state][1] for state in shown.state)]
+    if more := len(gauges) - len(shown):
+        lines, colours = [*lines, f"and {more} more, numbered in the order of gauges.csv"], [*colours, "0.35"]
+    for row, (line, colour) in enumerate(zip(lines, colours, strict=True)):
+        style: dict[str, Any] = {"family": "monospace", "fontsize": 8.5, "color": colour, "parse_math": False}
+        offset = (14, -72 * ROW_INCHES * (row + 1))
+        axes.annotate(line, (1, 1), offset, xycoords="axes fraction", textcoords="offset points", **style)
