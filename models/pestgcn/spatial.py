@@ -36,6 +36,13 @@ class MultiViewConvolution(nn.Module):
         self.global_weight = None if overall is None else nn.Linear(width, width, bias=False)
         self.alpha = None if overall is None else nn.Parameter(torch.zeros(()))
 
+    def view_weights(self) -> dict[str, float]:
+        """Each view's factor in the fusion. They sum to 1."""
+        shares = [1.0] if self.tau is None else self.tau.softmax(0).tolist()
+        alpha = 1 if self.alpha is None else self.alpha.sigmoid().item()
+        local = {name: alpha * share for name, share in zip(self.names, shares, strict=True)}
+        return local if self.alpha is None else local | {GLOBAL_VIEW: 1 - alpha}
+
     def forward(self, x: Tensor) -> Tensor:
         z = x.transpose(1, 2).flatten(0, 1)
         attention = (z @ z.mT / z.shape[-1] ** 0.5).softmax(-1)  # equation 17
