@@ -1,4 +1,4 @@
-"""Forecast every step of the test period with a trained run, then stitch and score. Runs on one rank or many."""
+"""Forecast every step of the test period with a trained run, then stitch, score and report. On one rank or many."""
 
 import contextlib
 
@@ -14,8 +14,10 @@ def main(settings: Settings, arguments: list[str]) -> None:
         return launch(["evaluate"], settings, arguments)
     from hpc.group import process_group
     from pipeline.files import remove_partials, write_csv
+    from pipeline.inference.attention import ATTENTION, attention
     from pipeline.inference.hindcast import checked_runs, hindcast
-    from pipeline.inference.netcdf import write_forecasts, write_stitched
+    from pipeline.inference.netcdf import write_attention, write_forecasts, write_stitched
+    from pipeline.report.run_report import FILES, write_report
     from pipeline.report.scores import headline, lead_scores, summary_scores
 
     settings = settings.with_trained_run()
@@ -33,13 +35,19 @@ def main(settings: Settings, arguments: list[str]) -> None:
         by_lead, summary = lead_scores(cast), summary_scores(cast)
         folder.mkdir(exist_ok=True)
         remove_partials(folder)
+        for name in (*FILES, ATTENTION):  # so that a fault leaves no old report beside new scores
+            (folder / name).unlink(missing_ok=True)
         write_forecasts(folder / "forecasts.nc", cast)
         write_stitched(folder / "stitched.nc", cast)
         write_csv(folder / "summary.csv", summary)
         write_csv(folder / "scores.csv", by_lead)
-    cli.say(
-        f"{headline(cast, by_lead, summary)}\nwrote forecasts.nc, stitched.nc, scores.csv and summary.csv to {folder}"
-    )
+        cli.say(headline(cast, by_lead, summary))
+        cli.say(f"wrote forecasts.nc, stitched.nc, scores.csv and summary.csv to {folder}")
+
+        if maps := attention(settings, runs[0], prepared, cast.issue_steps, group.device):
+            write_attention(folder / ATTENTION, maps, cast)
+        verdict = write_report(folder, settings, runs[0], prepared, cast, by_lead, maps)
+    cli.say(f"{verdict.headline}\nwrote {f'{ATTENTION}, ' * bool(maps)}the figures and {folder / FILES[0]}")
 
 
 if __name__ == "__main__":

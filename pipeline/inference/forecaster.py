@@ -18,7 +18,7 @@ from pipeline.training.discharge import without_gauges
 from pipeline.training.engine import choose_kernels, forward
 from pipeline.training.samples import Layout, Record
 from pipeline.training.scaler import Scaler
-from pipeline.training.windows import Feed
+from pipeline.training.windows import Chunks, Feed, Windows
 
 MOST_SAMPLES_PER_PASS = {"streams": 4, "lumped": 256}
 MOST_WINDOWS_PER_PASS = 32
@@ -40,6 +40,10 @@ class TrainedRun:
     @property
     def channels(self) -> list[str]:
         return list(self.checkpoint.scalers["forcing"])
+
+    @property
+    def withheld(self) -> tuple[str, ...]:
+        return tuple(self.checkpoint.config["train"].get("withhold", ()))
 
 
 def load_runs(settings: Settings, graph: BasinGraph) -> list[TrainedRun]:
@@ -81,14 +85,17 @@ class Forecaster:
         first_of_sample = np.unique(self.layout.anchored(issue_steps), return_index=True)[1]
         return np.split(issue_steps, first_of_sample[self._size :: self._size])
 
+    def cutter(self, record: Record, discharge: np.ndarray, samples: np.ndarray) -> Windows | Chunks:
+        """The source of the samples' inputs, without the gauges that the run never saw."""
+        discharge = without_gauges(discharge, record.graph.gauges.id, self.run.withheld, "train.withhold")
+        return self._feed.cutter(record, discharge, samples)
+
     @torch.no_grad()
     def forecast(
         self, record: Record, discharge: np.ndarray, issue_steps: np.ndarray, done: Callable[[int], object] = int
     ) -> Forecasts:
         """`discharge` spans the record. `done` is told of each batch of issue times."""
-        withheld = tuple(self.run.checkpoint.config["train"].get("withhold", ()))
-        discharge = without_gauges(discharge, record.graph.gauges.id, withheld, "train.withhold")
-        cutter, parts = self._feed.cutter(record, discharge, np.unique(self.layout.anchored(issue_steps))), []
+        cutter, parts = self.cutter(record, discharge, np.unique(self.layout.anchored(issue_steps))), []
         for steps in self.passes(issue_steps):
             samples, sample = np.unique(self.layout.anchored(steps), return_inverse=True)
             scaled = forward(self.model, cutter.cut(samples).inputs).cpu().numpy()

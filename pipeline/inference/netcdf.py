@@ -1,4 +1,4 @@
-"""`forecasts.nc` and `stitched.nc`, by the CF conventions."""
+"""`forecasts.nc`, `stitched.nc` and `attention.nc`, by the CF conventions."""
 
 from pathlib import Path
 
@@ -13,6 +13,7 @@ from pipeline.inference.hindcast import Hindcast
 from pipeline.inference.stitch import stitch
 
 FORMAT_VERSION = 1
+STAMPS = "Sub-daily stamps end their step, in UTC."
 DISCHARGE = {"standard_name": "water_volume_transport_in_river_channel", "units": "m3 s-1"}
 
 
@@ -50,6 +51,10 @@ def write_stitched(path: Path, cast: Hindcast) -> None:
     _write(path, data, cast, "Forecasts averaged over all leads; no such series is available in real time")
 
 
+def write_attention(path: Path, maps: xr.Dataset, cast: Hindcast) -> None:
+    _write(path, maps, cast, "Attention and view weights, with the observed forcing; of an ensemble, its first run's")
+
+
 def _write(path: Path, data: xr.Dataset, cast: Hindcast, title: str) -> None:
     write_dataset(
         path, data.assign_attrs(title=title, weights=cast.weights), cast.gauge_ids, cast.simulated, cast.caveat
@@ -60,7 +65,7 @@ def write_dataset(path: Path, data: xr.Dataset, gauge_ids: np.ndarray, simulated
     data = data.assign_coords(gauge=("gauge", gauge_ids, {"long_name": "gauge id"})).assign_attrs(
         Conventions="CF-1.11",
         source="Thalweg, on simulated data" if simulated else "Thalweg",
-        comment=f"{caveat} Sub-daily stamps end their step, in UTC.",
+        comment=f"{caveat} {STAMPS}",
         format_version=FORMAT_VERSION,
     )
     with atomic(path) as partial:

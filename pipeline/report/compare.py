@@ -10,13 +10,14 @@ from pipeline.conf.clock import period_steps, times
 from pipeline.conf.settings import CompareSettings
 from pipeline.errors import InputError
 from pipeline.metrics import score
+from pipeline.report.hydrographs import Hydrographs, hydrographs, shown_leads
 from pipeline.report.runs import Run, by_experiment, find_runs
 from pipeline.report.scores import headline_leads
-from pipeline.store.prepared import open_prepared
+from pipeline.store.prepared import Prepared, open_prepared
 from pipeline.training.discharge import carried_forward, visible_discharge
 
 LOW_PERCENTILE, FLOOD_PERCENTILE = 10, 95
-METRICS = ["nse", "kge", "mae", "rmse", "mape", "pbias"]
+METRICS = ["nse", "kge", "mae", "rmse", "mape", "pbias", "skill"]
 MEDIAN = "(median)"
 REFERENCE = "(persistence)"
 
@@ -25,8 +26,10 @@ REFERENCE = "(persistence)"
 class Comparison:
     table: pd.DataFrame  # by run, regime, gauge and lead
     issue_times: int
-    step_s: int
     simulated: bool
+    prepared: Prepared
+    experiments: dict[str, list[Run]]  # the seeds of each
+    series: Hydrographs  # of each one's first seed
 
 
 def compare(settings: CompareSettings) -> Comparison:
@@ -53,29 +56,40 @@ def compare(settings: CompareSettings) -> Comparison:
     )
     regimes = {"all": ~np.isnan(observed), "flood": observed > flood[:, None], "low": observed < low[:, None]}
 
-    def scored(forecast: np.ndarray) -> pd.DataFrame:
-        table = pd.DataFrame(
+    def by_gauge(forecast: np.ndarray) -> pd.DataFrame:
+        return pd.DataFrame(
             {"regime": regime, "gauge": gauge_id, "lead": lead + 1, "count": int(chosen[:, gauge, lead].sum())}
             | score(*(values[chosen[:, gauge, lead], gauge, lead] for values in (observed, forecast)))
             for regime, chosen in regimes.items()
             for gauge, gauge_id in enumerate(ids)
             for lead in range(leads)
         )
+
+    # Before a gauge's first observation, persistence takes the training mean, as in scores.csv.
+    held = carried_forward(discharge, runs[0].mean_discharge.sel(gauge=ids).values)[rows]
+    reference = by_gauge(np.broadcast_to(held[..., None], observed.shape))
+
+    def with_medians(table: pd.DataFrame) -> pd.DataFrame:
+        table = table.assign(skill=1 - (table.rmse / reference.rmse.where(reference.rmse > 0)) ** 2)
         over = table[table.gauge.isin(settings.gauges or ids)].groupby(["regime", "lead"], sort=False)
         median = over[METRICS].median().assign(count=over["count"].sum(), gauge=MEDIAN).reset_index()
         return pd.concat([median, table])
 
-    def read(run: Run) -> np.ndarray:
-        with run.forecasts as stored:
-            return stored.load().sel(issue_time=times(steps, index.step_s), gauge=ids).values[..., :leads]
+    experiments, shown = by_experiment(runs), dict[str, dict[int, np.ndarray]]()
 
-    # Before a gauge's first observation, persistence takes the training mean, as in scores.csv.
-    held = carried_forward(discharge, runs[0].mean_discharge.sel(gauge=ids).values)[rows, :, None]
-    tables = {name: [scored(read(run)) for run in group] for name, group in by_experiment(runs).items()}
-    tables[REFERENCE] = [scored(np.broadcast_to(held, observed.shape))]
+    def scored(name: str, run: Run) -> pd.DataFrame:
+        with run.forecasts as stored:
+            forecast = stored.load().sel(issue_time=times(steps, index.step_s), gauge=ids).values[..., :leads]
+        shown.setdefault(name, shown_leads(forecast, index.step_s))
+        return with_medians(by_gauge(forecast))
+
+    tables = {name: [scored(name, run) for run in group] for name, group in experiments.items()}
+    tables[REFERENCE] = [with_medians(reference)]
     table = pd.concat([_over_seeds(name, seeds) for name, seeds in tables.items()], ignore_index=True)
     simulated = index.simulated or any(run.simulated for run in runs)
-    return Comparison(table.assign(data="simulated") if simulated else table, len(steps), index.step_s, simulated)
+    series = hydrographs(prepared, steps, discharge[rows[0] + 1 : rows[-1] + leads + 1], held, shown)
+    table = table.assign(data="simulated") if simulated else table
+    return Comparison(table, len(steps), simulated, prepared, experiments, series)
 
 
 def _over_seeds(name: str, seeds: list[pd.DataFrame]) -> pd.DataFrame:
@@ -87,7 +101,7 @@ def _over_seeds(name: str, seeds: list[pd.DataFrame]) -> pd.DataFrame:
 
 def headline(comparison: Comparison) -> str:
     table = comparison.table[comparison.table.gauge == MEDIAN]
-    leads, parts = headline_leads(table.lead.max(), comparison.step_s), []
+    leads, parts = headline_leads(table.lead.max(), comparison.series.step_s), []
     for regime, metric, title in (
         ("all", "nse", "NSE"),
         ("flood", "mape", f"MAPE in percent, flows above the {FLOOD_PERCENTILE}th percentile"),

@@ -15,7 +15,7 @@ from pipeline.conf.load import flattened
 from pipeline.conf.schema import nearest
 from pipeline.conf.settings import CompareSettings, Evaluate
 from pipeline.errors import InputError, reading
-from pipeline.inference.netcdf import FORMAT_VERSION
+from pipeline.inference.netcdf import FORMAT_VERSION, STAMPS
 from pipeline.store.hdf5 import require_known_format
 from pipeline.training.checkpoint import load_checkpoint
 from pipeline.training.run import BEST, FREE_ON_RESUME
@@ -30,6 +30,7 @@ class Run:
     variant: tuple[str, str]  # the graph, and how it was evaluated
     mean_discharge: xr.DataArray  # of the training period
     simulated: bool
+    caveat: str
 
 
 def find_runs(settings: CompareSettings) -> list[Run]:
@@ -85,4 +86,5 @@ def _open(folder: Path, name: str) -> Run:
     config |= {"step_s": step_seconds(basin["step"]), "window": basin["window"], "train": basin["periods"]["train"]}
     mean = xr.DataArray(checkpoint.scalers["mean_discharge"].numpy(), {"gauge": file["gauge"].values})
     variant = (checkpoint.graph_fingerprint + checkpoint.data_fingerprint, str(folder.relative_to(own)))
-    return Run(name, path, file["discharge"], config, variant, mean, checkpoint.simulated)
+    caveat = file.attrs["comment"].removesuffix(STAMPS).strip()
+    return Run(name, path, file["discharge"], config, variant, mean, checkpoint.simulated, caveat)

@@ -1,0 +1,113 @@
+"""A report's charts of `attention.nc`."""
+
+import numpy as np
+import xarray as xr
+
+from pipeline.report import charts
+from pipeline.report.charts import Chart
+from pipeline.report.outline import Outline
+from pipeline.report.page import Section
+from pipeline.report.verdict import step_size
+from pipeline.terrain.graph import BasinGraph
+
+SHARES = ("#f3f6f9", "#9ecae1", "#2171b5", "#08306b")
+# An edge's share over an even one.
+RATIO_BOUNDS = (0.5, 0.8, 1.25, 1.6)
+RATIO_CLASSES = ("under 0.5", "0.5 to 0.8", "about even", "1.25 to 1.6", "over 1.6")
+RATIO_COLOURS = ("#b35806", "#f1a340", "#b5b5b5", "#998ec3", "#542788")
+
+
+def attention_section(maps: xr.Dataset, graph: BasinGraph, shape: Outline, step_s: int) -> Section:
+    care = "These weights show how the model mixes its inputs. They are not shares of water, and prove no cause."
+    if "view_weight" in maps:
+        return Section("Attention", [_views(maps.view_weight)], intro=care)
+    figures = []
+    if "catchment" in maps and (graph.gauges.downstream >= 0).any():
+        figures += [_catchment(maps.catchment.sel(gate="candidate", head=head)) for head in maps["head"].values]
+    if "flow" in maps and len(shape.edges):
+        figures.append(_flow(maps.flow.sel(gate="candidate").mean("head").values, graph, shape))
+    window, (size, unit) = maps.sizes["age"], step_size(step_s)
+    figures.append(
+        _over_steps(
+            "Attention to earlier steps at {gauge}",
+            maps.by_age.values,
+            np.full(window, 1 / window),
+            (size, f"Age of the step attended to ({unit})"),
+            "How each step at the gauge's own cell shares its attention between itself and the steps before it."
+            + " This model prefers the latest steps even before training." * ("by_past_step" not in maps),
+        )
+    )
+    if "by_past_step" in maps:
+        age = np.subtract.outer(*[np.arange(maps.sizes["past_step"])] * 2)
+        visible = (age >= 0) & (age < window)
+        figures.append(
+            _over_steps(
+                "Attention across the input window at {gauge}",
+                maps.by_past_step.values,
+                (visible / visible.sum(1, keepdims=True)).mean(0)[::-1],
+                (size, f"Time before the issue ({unit})"),
+                "The oldest steps get much even from an untrained model, because the first steps of the window have "
+                "nothing else to attend to. Read the departure from the even line.",
+            )
+        )
+    sample = f"Means over {maps.sizes['issue_time']:,} issue times, wet and dry alike."
+    return Section("Attention", figures, intro=f"{care} {sample}")
+
+
+def _catchment(shares: xr.DataArray) -> Chart:
+    ticks = charts.named_ticks(shares.source.values, 14)
+    trace = {"type": "heatmap", "z": shares.values, "zmin": 0, "zmax": 1, "xgap": 1, "ygap": 1, "hoverongaps": False}
+    trace |= {"hovertemplate": "%{x} gives %{y} %{z:.2f}<extra></extra>"} | charts.scale(SHARES, "Share")
+    if len(shares) <= charts.MOST_LABELS:
+        trace |= {"text": [[f"{share:.2f}" * (share >= 0) for share in row] for row in shares.values.tolist()]}
+        trace |= {"texttemplate": "%{text}"}
+    layout = {
+        "xaxis": ticks | {"title": {"text": "Receiving gauge"}},
+        "yaxis": ticks | {"title": {"text": "Source gauge"}, "autorange": "reversed"},
+        "height": max(340, 120 + 12 * len(shares)),
+    }
+    caption = "Each column sums to 1: a gauge shares its attention between itself and the gauges just upstream."
+    return Chart(f"Attention on catchment edges, head {int(shares['head'])}", [trace], layout, caption)
+
+
+def _flow(shares: np.ndarray, graph: BasinGraph, shape: Outline) -> Chart:
+    inflows = np.bincount(graph.downstream[graph.downstream >= 0])
+    classes = np.digitize(shares[shape.edge_nodes] * (1 + inflows[graph.downstream[shape.edge_nodes]]), RATIO_BOUNDS)
+    traces = [charts.land(shape)]
+    for number, (name, colour) in enumerate(zip(RATIO_CLASSES, RATIO_COLOURS, strict=True)):
+        traces.append(charts.strokes([np.empty((0, 2))], colour, 3, name=name, legendgroup=name, showlegend=True))
+        for width in np.unique(shape.widths[classes == number]):
+            edges = shape.edges[(classes == number) & (shape.widths == width)]
+            traces.append(charts.strokes(edges, colour, 0.6 + 1.2 * width, legendgroup=name))
+    traces.append(charts.gauge_marks(shape, graph.gauges.id, {"color": "white", "size": 7}))
+    caption = (
+        "The share that each cell gives an inflow, as a multiple of an even share between itself and all its inflows. "
+        "Mean over the heads."
+    )
+    return Chart("Attention on flow edges", traces, charts.map_layout(shape), caption)
+
+
+def _over_steps(title: str, shares: np.ndarray, even: np.ndarray, axis: tuple[float, str], caption: str) -> Chart:
+    x = axis[0] * np.arange(len(even))
+    traces = [
+        charts.line(f"Head {head + 1}", x, own, charts.colour(head), only={"gauge": gauge})
+        for gauge, heads in enumerate(shares)
+        for head, own in enumerate(heads)
+    ]
+    layout = charts.axes(axis[1], "Share")
+    layout["yaxis"]["rangemode"] = "tozero"
+    return Chart(title, [*traces, charts.line("Even attention", x, even, charts.GREY, "dot", 1.5)], layout, caption)
+
+
+def _views(weights: xr.DataArray) -> Chart:
+    traces = [
+        {"type": "bar", "name": view.replace("_", " "), "x": weights.layer.values, "y": own, "yhoverformat": ".3f"}
+        | {"marker": {"color": charts.colour(number)}, "texttemplate": "%{y:.2f}"}
+        for number, (view, own) in enumerate(zip(weights["view"].values.tolist(), weights.values.T, strict=True))
+    ]
+    caption = (
+        "Before training, the correlation graph has one half and the others share the rest evenly. "
+        "A graph with no edges is left out."
+    )
+    layout = charts.axes("Layer", "Weight") | {"barmode": "stack", "showlegend": True}
+    return Chart("Learned weights of the graphs of the gauges", traces, layout, caption)

@@ -1,0 +1,125 @@
+"""Charts as plotly.js takes them. Plain dicts, since plotly's Python classes take seconds to load and check.
+
+A trace with `only: {gauge: 2}` or `only: {lead: 24}` is drawn while the reader has chosen that one.
+"""
+
+import html
+from collections.abc import Iterable
+from dataclasses import dataclass, field
+from typing import Any
+
+import numpy as np
+
+from pipeline.report.outline import Outline
+
+Trace = dict[str, Any]
+# Okabe and Ito's colours and ColorBrewer's red to blue, which the colour-blind can tell apart.
+COLOURS = ("#0072b2", "#d55e00", "#009e73", "#cc79a7", "#e69f00", "#56b4e9", "#8c6d31", "#6a3d9a", "#b2b200")
+WORSE_TO_BETTER = ("#b2182b", "#ef8a62", "#f4f1ee", "#67a9cf", "#2166ac")
+GREY, RIVER, LAND, DIVIDE = "#777777", "#6b9fc4", "#f1f3ec", "#b9bfae"
+SKILL = "Skill over persistence"
+LOWEST_SHOWN = -1  # skill and NSE have no lower bound
+MOST_LABELS = 12
+
+
+@dataclass(frozen=True)
+class Chart:
+    title: str
+    traces: list[Trace]
+    layout: dict[str, Any] = field(default_factory=dict)
+    caption: str = ""
+
+
+def text(words: Iterable[str]) -> list[str]:
+    """plotly reads tags in every label."""
+    return [html.escape(str(word), quote=False) for word in words]
+
+
+def colour(number: int) -> str:
+    return COLOURS[number % len(COLOURS)]
+
+
+def line(name: str, x: Any, y: Any, colour: str, dash: str = "solid", width: float = 2.5, **more: Any) -> Trace:
+    style = {"color": colour, "dash": dash, "width": width}
+    mode = "lines" if len(x) > MOST_LABELS else "lines+markers"
+    return {"name": text([name])[0], "x": x, "y": y, "mode": mode, "line": style, "yhoverformat": ".3f"} | more
+
+
+def ribbon(x: np.ndarray, low: np.ndarray, high: np.ndarray, colour: str, **more: Any) -> Trace:
+    known = ~np.isnan(low + high)
+    around = {"x": np.r_[x[known], x[known][::-1]], "y": np.r_[low[known], high[known][::-1]]}
+    return around | {"mode": "none", "fill": "toself", "fillcolor": f"{colour}2e", "hoverinfo": "skip"} | more
+
+
+def axes(x_title: str, y_title: str, values: np.ndarray | None = None, **x_axis: Any) -> dict[str, Any]:
+    """With the `values` of a score that is 1 at best, the axis stops at LOWEST_SHOWN."""
+    y_axis: dict[str, Any] = {"title": {"text": y_title}}
+    if values is not None:
+        y_axis["range"] = [max(LOWEST_SHOWN, np.nanmin(values, initial=0)) - 0.05, 1.05]
+    return {"xaxis": {"title": {"text": x_title}} | x_axis, "yaxis": y_axis}
+
+
+def named_ticks(names: Iterable[str], most_letters: int = 32) -> dict[str, Any]:
+    """Rows go by number, since plotly would take an id for a number or a date."""
+    labels = text(name if len(name) <= most_letters else f"{name[: most_letters - 1]}…" for name in names)
+    size = 12 if len(labels) <= MOST_LABELS else 10
+    ticks = {"tickvals": list(range(len(labels))), "ticktext": labels, "tickfont": {"size": size}}
+    return ticks | {"showgrid": False, "zeroline": False}
+
+
+def scale(colours: Iterable[str], title: str, **bar: Any) -> dict[str, Any]:
+    stops = list(colours)
+    return {
+        "colorscale": list(zip(np.linspace(0, 1, len(stops)), stops, strict=True)),
+        "colorbar": {"title": {"text": title, "side": "right"}, "thickness": 12, "len": 0.85, "outlinewidth": 0} | bar,
+    }
+
+
+SKILL_SCALE = scale(WORSE_TO_BETTER, "", tickvals=[-1, 0, 1], ticktext=["≤ -1 worse", "0 same", "1 perfect"])
+
+
+def skill_grid(x: Any, skill: np.ndarray, **more: Any) -> Trace:
+    """`skill` is (rows, x). Its rows take `grid_layout`."""
+    shown = {"type": "heatmap", "x": x, "z": skill, "zmin": LOWEST_SHOWN, "zmax": 1, "ygap": 1, "hoverongaps": False}
+    numbers = {"texttemplate": "%{z:.2f}"} if skill.shape[1] <= MOST_LABELS else {}
+    return shown | {"hovertemplate": "%{y}, %{x}: %{z:.2f}<extra></extra>"} | numbers | SKILL_SCALE | more
+
+
+def grid_layout(x_title: str, rows: list[str], **x_axis: Any) -> dict[str, Any]:
+    return {
+        "xaxis": {"title": {"text": x_title}, "showgrid": False, "zeroline": False} | x_axis,
+        "yaxis": named_ticks(rows) | {"range": [len(rows) - 0.5, -0.5]},
+        "height": int(np.clip(80 + 34 * len(rows), 190, 80 + max(400, 13 * len(rows)))),
+        "showlegend": False,
+    }
+
+
+def strokes(lines: Iterable[np.ndarray], colour: str, width: float, **more: Any) -> Trace:
+    """Many lines on a map, as one trace."""
+    points = np.concatenate([np.empty((0, 2)), *(np.vstack([own, [np.nan, np.nan]]) for own in lines)])
+    style = {"mode": "lines", "line": {"color": colour, "width": width}, "hoverinfo": "skip", "showlegend": False}
+    return {"x": points[:, 0], "y": points[:, 1]} | style | more
+
+
+def land(shape: Outline) -> Trace:
+    return strokes(shape.catchments, DIVIDE, 0.8, fill="toself", fillcolor=LAND)
+
+
+def gauge_marks(shape: Outline, ids: Iterable[str], marker: dict[str, Any], **more: Any) -> Trace:
+    """A click on one chooses that gauge."""
+    return {
+        "x": shape.gauges[:, 0],
+        "y": shape.gauges[:, 1],
+        "mode": "markers+text" if len(shape.gauges) <= MOST_LABELS else "markers",
+        "text": text(ids),
+        "textposition": "top center",
+        "customdata": list(range(len(shape.gauges))),
+        "marker": {"size": 14, "line": {"color": "#222", "width": 1}} | marker,
+        "hoverinfo": "text",
+        "showlegend": False,
+    } | more
+
+
+def map_layout(shape: Outline) -> dict[str, Any]:
+    plain = {"zeroline": False, "showgrid": False, "ticksuffix": "°"}
+    return {"xaxis": plain, "yaxis": plain | {"scaleanchor": "x", "scaleratio": shape.aspect}, "height": 520}

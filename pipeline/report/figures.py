@@ -1,0 +1,123 @@
+"""A report's key figures as PNG files. Each carries its own caveat, since it will travel alone."""
+
+import contextlib
+import textwrap
+from collections.abc import Iterator
+from pathlib import Path
+from typing import Any
+
+import matplotlib
+import numpy as np
+import pandas as pd
+from matplotlib import dates
+from matplotlib.axes import Axes
+from matplotlib.collections import LineCollection, PolyCollection
+from matplotlib.colors import LinearSegmentedColormap
+from matplotlib.figure import Figure
+
+from pipeline.conf.basin import DAY_S
+from pipeline.files import atomic
+from pipeline.report import charts
+from pipeline.report.charts import COLOURS, LOWEST_SHOWN, SKILL
+from pipeline.report.page import Page, gauge_labels
+from pipeline.report.skill import SkillCharts
+
+SKILL_FILE, MAP_FILE, HYDROGRAPH_FILE = FILES = ("skill.png", "map.png", "hydrograph.png")
+LEAST_DAYS, LEAST_STEPS = 14, 120
+_SKILL_COLOURS = LinearSegmentedColormap.from_list("skill", charts.WORSE_TO_BETTER)
+_STYLE: Any = {
+    "text.parse_math": False,  # a name may hold dollar signs
+    "axes.spines.top": False,
+    "axes.spines.right": False,
+    "axes.titlelocation": "left",
+    "axes.titlesize": 11,
+    "axes.formatter.useoffset": False,
+    "legend.frameon": False,
+    "font.size": 9,
+}
+
+
+@contextlib.contextmanager
+def _saved(path: Path, page: Page, width: float, height: float) -> Iterator[Figure]:
+    with matplotlib.rc_context(_STYLE):
+        figure = Figure((width, height), dpi=130, layout="constrained")
+        yield figure
+        note = f"{'SIMULATED data. ' * page.simulated}{page.title}. {page.subtitle}. {page.cautions[0]}"
+        figure.supxlabel(textwrap.fill(note, int(17 * width)), x=0.01, ha="left", fontsize=7.5, color="#586470")
+        with atomic(path) as partial:
+            figure.savefig(partial, format="png", pil_kwargs={"compress_level": 3})
+
+
+def write_skill_grid(
+    folder: Path, page: Page, rows: list[str], ahead: np.ndarray, lead_title: str, skill: np.ndarray, dots: np.ndarray
+) -> None:
+    """`skill` and `dots` are (rows, leads)."""
+    with _saved(folder / SKILL_FILE, page, 10, min(40, max(3, 1.8 + 0.2 * len(rows)))) as figure:
+        axes, half = figure.add_subplot(xlabel=lead_title + "; a dot could be chance" * bool(dots.any())), ahead[0] / 2
+        extent = (half, ahead[-1] + half, len(rows) - 0.5, -0.5)
+        image = axes.imshow(skill, _SKILL_COLOURS, aspect="auto", vmin=LOWEST_SHOWN, vmax=1, extent=extent)
+        image.set_interpolation("nearest")
+        row, lead = np.nonzero(dots)
+        axes.plot(ahead[lead], row, ".", color="#333", markersize=2.5)
+        axes.set_yticks(range(len(rows)), [name[:40] for name in rows])
+        figure.suptitle(textwrap.fill(page.verdict.headline, 100), x=0.01, ha="left", fontsize=12)
+        figure.colorbar(image, label=SKILL, extend="min", ticks=[-1, 0, 1], pad=0.02)
+
+
+def write_run_figures(folder: Path, page: Page, skill: SkillCharts, floods: pd.DataFrame) -> None:
+    order, labels, gauge = skill.by_size, gauge_labels(skill.gauges), skill.series.first_gauge(skill.gauges.area_km2)
+    rows = [labels[n] for n in order]
+    write_skill_grid(folder, page, rows, skill.ahead, skill.lead_title, skill.of("skill")[order], skill.unclear[order])
+    with _saved(folder / MAP_FILE, page, 7.5, 7) as figure:
+        axes = figure.add_subplot(xlabel="Longitude", ylabel="Latitude")
+        _map(axes, skill)
+    with _saved(folder / HYDROGRAPH_FILE, page, 12, 4.6) as figure:
+        panels = figure.subplot_mosaic("rm;fm", width_ratios=[2.3, 1], height_ratios=[1, 3.5])
+        peaks = floods.row[floods.gauge == gauge]
+        _hydrograph(panels["r"], panels["f"], skill, gauge, peaks.iloc[0] if len(peaks) else 0)
+        _map(panels["m"], skill)
+        panels["m"].plot(*skill.shape.gauges[gauge], "o", markersize=17, fillstyle="none", color="#111")
+        panels["m"].set_axis_off()
+
+
+def _map(axes: Axes, skill: SkillCharts) -> None:
+    shape, lead = skill.shape, skill.series.first_lead
+    own = skill.of("skill")[:, lead - 1]
+    axes.add_collection(PolyCollection(shape.catchments, facecolor=charts.LAND, edgecolor=charts.DIVIDE, linewidth=0.6))
+    axes.add_collection(LineCollection(list(shape.edges), color=charts.RIVER, linewidth=shape.widths, capstyle="round"))
+    if len(shape.dams):
+        axes.legend(axes.plot(*shape.dams.T, "^", color="#444", markersize=6), ["Dam"], loc="lower left")
+    axes.plot(*shape.gauges[np.isnan(own)].T, "x", color="#222")
+    x, y = shape.gauges.T
+    marks = axes.scatter(x, y, 90, own, cmap=_SKILL_COLOURS, vmin=LOWEST_SHOWN, vmax=1, edgecolors="#222", zorder=3)
+    if len(own) <= charts.MOST_LABELS:
+        for name, place in zip(skill.gauges.id, shape.gauges, strict=True):
+            axes.annotate(name[:20], place, (0, 11), textcoords="offset points", ha="center", fontsize=8)
+    axes.set_aspect(shape.aspect, "datalim")
+    axes.set_title(f"{SKILL} at {skill.series.leads[lead]}")
+    bar = axes.figure.colorbar(marks, extend="min", shrink=0.7)
+    bar.set_ticks([-1, 0, 1], labels=["-1 worse", "0 same", "1 perfect"])
+
+
+def _hydrograph(above: Axes, axes: Axes, skill: SkillCharts, gauge: int, peak: int) -> None:
+    """The weeks around the step `peak`."""
+    series, lead = skill.series, skill.series.first_lead
+    length = max(LEAST_STEPS, LEAST_DAYS * DAY_S // series.step_s)
+    first = max(0, min(peak - length // 2, len(series.steps) - length))
+    shown, daily = (slice(first, first + length), gauge), series.step_s == DAY_S
+    x = series.times[shown[0]]
+    above.fill_between(x, series.rain[shown], step="mid" if daily else "pre", color=charts.RIVER, linewidth=0.5)
+    above.set_title(f"{gauge_labels(skill.gauges)[gauge][:50]}: forecasts {series.leads[lead]} ahead")
+    above.set(ylabel="Rain (mm)", ylim=(above.get_ylim()[1], 0))
+    above.sharex(axes)
+    above.xaxis.set_visible(False)
+    above.spines["bottom"].set_visible(False)
+    axes.plot(x, series.observed[shown], color="#111", linewidth=1.4, label="Observed")
+    axes.plot(x, next(iter(series.forecasts.values()))[lead][shown], color=COLOURS[0], linewidth=1.4, label="Forecast")
+    if series.band:
+        low, high = (edge[shown] for edge in series.band[lead])
+        axes.fill_between(x, low, high, color=COLOURS[0], alpha=0.22, linewidth=0, label="5\N{EN DASH}95% band")
+    axes.plot(x, series.persistence[lead][shown], ":", color=charts.GREY, linewidth=1, label="Persistence", zorder=1)
+    axes.set(ylabel="Discharge (m³/s)", xlim=(x[0], x[-1] + np.timedelta64(1, "s")), ylim=(0, None))
+    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.legend(loc="upper left" if peak - first > len(x) / 2 else "upper right")

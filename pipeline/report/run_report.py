@@ -1,0 +1,139 @@
+"""An evaluated run's `report.html` and figures."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+import yaml
+
+from pipeline.conf.settings import Settings
+from pipeline.inference.forecaster import TrainedRun
+from pipeline.inference.hindcast import FLOOD_PERCENTILE, Hindcast
+from pipeline.report import charts, figures
+from pipeline.report.attention import attention_section
+from pipeline.report.cautions import cautions, gaps_table, gauge_flags
+from pipeline.report.charts import Chart
+from pipeline.report.hydrographs import hydrographs, largest_floods, shown_leads
+from pipeline.report.outline import outline
+from pipeline.report.page import (
+    REPORT,
+    Page,
+    Section,
+    Table,
+    flow,
+    gauge_labels,
+    hydrograph_section,
+    number,
+    period_line,
+    write_page,
+)
+from pipeline.report.provenance import provenance
+from pipeline.report.skill import SkillCharts
+from pipeline.report.verdict import Verdict, clear_sign, spans, verdict
+from pipeline.store.prepared import Prepared
+
+FILES = (REPORT, *figures.FILES)
+
+
+def write_report(
+    folder: Path,
+    settings: Settings,
+    run: TrainedRun,
+    prepared: Prepared,
+    cast: Hindcast,
+    scores: pd.DataFrame,
+    maps: xr.Dataset,
+) -> Verdict:
+    basin, graph, period, shape = settings.basin, prepared.graph, settings.evaluate.period, outline(prepared)
+    forecasts = {"Forecast": shown_leads(cast.forecast, cast.step_s)}
+    series = hydrographs(prepared, cast.issue_steps, cast.observed, cast.persistence, forecasts, cast.quantiles)
+    skill, floods = SkillCharts(scores, graph.gauges, series, shape), largest_floods(series)
+    places = [skill.on_map(), *[skill.against_area()] * (len(cast.gauge_ids) > 1), skill.by_date()]
+    config = run.checkpoint.config | {"evaluate": settings.evaluate.model_dump(mode="json")}
+    sections = [
+        hydrograph_section(series, floods),
+        Section("Skill", [*skill.against_lead(), *places]),
+        Section("Gauges", tables=[_gauge_table(skill, gauge_flags(prepared, series)), _score_table(skill)]),
+        *([attention_section(maps, graph, shape, cast.step_s)] if maps else []),
+        Section("Training", [_training(run)]),
+        Section("Data", tables=[gaps_table(basin, period, prepared, cast.left_out)]),
+        Section(
+            "Origin",
+            tables=[provenance({"Model": run.model.name, "Weights": cast.weights, "Graph": graph.fingerprint})],
+            listings={"Configuration": yaml.safe_dump(config, sort_keys=False, allow_unicode=True)},
+        ),
+    ]
+    caveat = cast.caveat + " Expect a live forecast to score lower." * (settings.evaluate.rain == "observed")
+    variant = f" ({settings.evaluate.subfolder})" * bool(settings.evaluate.subfolder)
+    page = Page(
+        f"{basin.name}: river forecasts by {settings.run_folder.name}{variant}",
+        period_line(series, period, len(cast.issue_steps)),
+        cast.simulated,
+        verdict(scores, cast.step_s, series.first_lead),
+        skill.picture(),
+        [caveat, *cautions(basin, period, prepared, series)],
+        sections,
+    )
+    write_page(folder, page, series, graph.gauges, skill.of("flood_m3s")[:, 0])
+    figures.write_run_figures(folder, page, skill, floods)
+    return page.verdict
+
+
+def _gauge_table(skill: SkillCharts, flags: dict[str, np.ndarray]) -> Table:
+    sign, step_s, gauges = clear_sign(skill.scores), skill.series.step_s, skill.gauges
+    cells = {
+        "Gauge": gauge_labels(gauges),
+        "Area (km²)": [flow(area) for area in gauges.area_km2],
+        "Stated (km²)": [flow(area) for area in gauges.stated_area_km2],
+        "Clearly better at": [spans(own > 0, step_s) for own in sign],
+        "Clearly worse at": [spans(own < 0, step_s) for own in sign],
+        "Remarks": [". ".join(remark for remark, holds in flags.items() if holds[n]) for n in range(len(sign))],
+    }
+    caption = "Clearly means that the whole 90% interval of the skill lies on one side of zero."
+    return Table("Where and when it beats persistence", pd.DataFrame(cells).iloc[skill.by_size], caption)
+
+
+def _score_table(skill: SkillCharts) -> Table:
+    labels, rows = gauge_labels(skill.gauges), []
+    for lead in skill.series.leads:
+        at_lead = skill.scores[skill.scores.lead == lead].to_dict("records")
+        for gauge in skill.by_size:
+            own = at_lead[gauge]
+
+            def both(name: str, form: str = ".2f", own: dict[str, float] = own) -> str:
+                held = number(own[f"persistence_{name}"], form)
+                return number(own[name], form) + f" ({held})" * bool(held)
+
+            interval = f" [{own['skill_low']:.2f}, {own['skill_high']:.2f}]" * (own["skill_low"] <= own["skill_high"])
+            rows.append(
+                {"lead": lead, "Gauge": labels[gauge], "Values": f"{own['count']:,}"}
+                | {"Skill [90% interval]": number(own["skill"]) + interval, "NSE": both("nse"), "KGE": both("kge")}
+                | {"Bias (%)": both("pbias", "+z.1f"), "Flood threshold (m³/s)": flow(own["flood_m3s"])}
+                | {"Hit rate": both("hit_rate"), "False alarm ratio": both("false_alarm_ratio")}
+            )
+    caption = (
+        "Persistence is in brackets. Where the gauge table states no flood threshold, it is the training period's "
+        f"{FLOOD_PERCENTILE}th percentile. scores.csv has every lead and more metrics."
+    )
+    return Table("Scores at {lead}", pd.DataFrame(rows), caption)
+
+
+def _training(run: TrainedRun) -> Chart:
+    # The checkpoint knows only the epochs up to its own.
+    own, path = run.checkpoint.progress["history"], run.path.with_name("history.csv")
+    history = pd.read_csv(path) if path.exists() else pd.DataFrame(own, columns=["epoch", "train_loss", "val_loss"])
+    traces = [
+        charts.line(name, history.epoch, history[column], charts.colour(number), yhoverformat=".4g")
+        for number, (name, column) in enumerate((("Training", "train_loss"), ("Validation", "val_loss")))
+    ]
+    mark = {"symbol": "circle-open", "size": 14, "color": "#111"}
+    traces += [
+        {"x": [row["epoch"]], "y": [row["val_loss"]], "mode": "markers", "marker": mark, "name": "Evaluated"}
+        for row in own[-1:]
+    ]
+    layout = charts.axes("Epoch", "Loss on scaled discharge", dtick=1 + len(history) // 25)
+    layout["yaxis"]["rangemode"], layout["height"] = "tozero", 300
+    return Chart(
+        "Loss by epoch", traces, layout, "The two periods have different floods, so compare shapes, not levels."
+    )

@@ -1,0 +1,144 @@
+"""A run's charts of skill: by gauge, lead, place, area and date."""
+
+from dataclasses import dataclass
+
+import numpy as np
+import pandas as pd
+
+from pipeline.report import charts
+from pipeline.report.charts import COLOURS, GREY, LOWEST_SHOWN, SKILL, Chart, Trace
+from pipeline.report.hydrographs import Hydrographs, skill_by_date
+from pipeline.report.outline import Outline
+from pipeline.report.page import gauge_labels, number
+from pipeline.report.verdict import by_gauge_and_lead, clear_sign, step_size
+from pipeline.terrain.graph import GaugeSites
+
+MEANING = (
+    "Persistence assumes that the flow stays as last measured. Skill is the share of its squared error that the "
+    "forecast removes."
+)
+
+
+@dataclass(frozen=True)
+class SkillCharts:
+    scores: pd.DataFrame  # scores.csv
+    gauges: GaugeSites
+    series: Hydrographs
+    shape: Outline
+
+    def of(self, column: str) -> np.ndarray:
+        return by_gauge_and_lead(self.scores, column)
+
+    @property
+    def ahead(self) -> np.ndarray:
+        return step_size(self.series.step_s)[0] * self.scores.lead.unique()
+
+    @property
+    def lead_title(self) -> str:
+        return f"Lead ({step_size(self.series.step_s)[1]})"
+
+    @property
+    def by_size(self) -> np.ndarray:
+        return np.argsort(-self.gauges.area_km2, kind="stable")
+
+    @property
+    def unclear(self) -> np.ndarray:
+        """(gauges, leads)"""
+        return (clear_sign(self.scores) == 0) & ~np.isnan(self.of("skill"))
+
+    def picture(self) -> Chart:
+        order, labels = self.by_size, gauge_labels(self.gauges)
+        grid = charts.skill_grid(self.ahead, self.of("skill")[order])
+        row, lead = np.nonzero(self.unclear[order])
+        marker = {"color": "#333", "size": 3 if len(order) > charts.MOST_LABELS else 4}
+        below_number = 0.35 * ("texttemplate" in grid)
+        dots = {
+            "x": self.ahead[lead],
+            "y": row + below_number,
+            "mode": "markers",
+            "marker": marker,
+            "hoverinfo": "skip",
+        }
+        half = self.ahead[0] / 2
+        layout = charts.grid_layout(self.lead_title, [labels[n] for n in order], range=[half, self.ahead[-1] + half])
+        caption = (
+            f"{MEANING} A dot marks a difference that could be chance: its 90% interval includes zero, or is unknown."
+        )
+        title = f"{SKILL} by lead" + " and gauge, largest river first" * (len(order) > 1)
+        return Chart(title, [grid, dots], layout, caption)
+
+    def against_lead(self) -> list[Chart]:
+        skill, low, high, nse, held = map(self.of, ("skill", "skill_low", "skill_high", "nse", "persistence_nse"))
+        x, skills, efficiencies = self.ahead, list[Trace](), list[Trace]()
+        for gauge in range(len(skill)):
+            only = {"gauge": gauge}
+            skills.append(charts.ribbon(x, low[gauge], high[gauge], COLOURS[0], name="90% interval", only=only))
+            skills.append(charts.line("Forecast", x, skill[gauge], COLOURS[0], only=only))
+            efficiencies.append(charts.line("Forecast", x, nse[gauge], COLOURS[0], only=only))
+            efficiencies.append(charts.line("Persistence", x, held[gauge], GREY, "dot", only=only))
+        if len(skill) > 1:
+            skills.append(charts.line("Median gauge", x, pd.DataFrame(skill).median(), COLOURS[4], "dash", 1.5))
+        return [
+            Chart(
+                f"{SKILL} at {{gauge}}",
+                skills,
+                charts.axes(self.lead_title, "Skill", np.r_[skill, low]) | {"showlegend": True},
+                "The interval is from a block bootstrap: how much skill would vary with another draw of such weather.",
+            ),
+            Chart(
+                "Nash-Sutcliffe efficiency at {gauge}",
+                efficiencies,
+                charts.axes(self.lead_title, "NSE", np.r_[nse, held]),
+                "1 is perfect, and 0 is as good as the period's mean flow.",
+            ),
+        ]
+
+    def on_map(self) -> Chart:
+        shape, dams = self.shape, self.shape.dams
+        traces = [charts.land(shape)]
+        traces += [
+            charts.strokes(shape.edges[shape.widths == own], charts.RIVER, own) for own in np.unique(shape.widths)
+        ]
+        if len(dams):
+            marker = {"symbol": "triangle-up", "color": "#444", "size": 9}
+            traces.append({"x": dams[:, 0], "y": dams[:, 1], "mode": "markers", "marker": marker, "name": "Dam"})
+        for lead in self.series.leads:
+            marker, hover = self._coloured(lead)
+            traces.append(charts.gauge_marks(shape, self.gauges.id, marker, hovertext=hover, only={"lead": lead}))
+        caption = (
+            "Rivers are the model's flow edges, and thin lines part the gauges' catchments. Click a gauge to choose it."
+        )
+        return Chart(f"{SKILL} at {{lead}}", traces, charts.map_layout(shape) | {"showlegend": True}, caption)
+
+    def against_area(self) -> Chart:
+        skill, low, high = (self.of(name).clip(LOWEST_SHOWN) for name in ("skill", "skill_low", "skill_high"))
+        traces = []
+        for lead in self.series.leads:
+            own, (marker, hover) = skill[:, lead - 1], self._coloured(lead)
+            bars = {"array": high[:, lead - 1] - own, "arrayminus": own - low[:, lead - 1], "color": GREY, "width": 0}
+            where = {"x": self.gauges.area_km2, "y": own, "error_y": bars | {"thickness": 1}, "only": {"lead": lead}}
+            marker |= {"showscale": False, "size": 11}
+            traces.append(charts.gauge_marks(self.shape, self.gauges.id, marker, hovertext=hover, **where))
+        layout = charts.axes("Drainage area (km²)", "Skill", np.r_[skill, low], type="log", dtick="D2")
+        layout["xaxis"] |= {"minorloglabels": "complete", "tickformat": ",~r"}
+        caption = f"With 90% intervals. Skill below {LOWEST_SHOWN} is drawn at {LOWEST_SHOWN}."
+        return Chart("Skill against drainage area at {lead}", traces, layout | {"height": 520}, caption)
+
+    def by_date(self) -> Chart:
+        series, order, labels = self.series, self.by_size, gauge_labels(self.gauges)
+        years = np.ptp(series.times) > np.timedelta64(366, "D")
+        traces = []
+        for lead in series.leads:
+            skill = skill_by_date(series, next(iter(series.forecasts)), lead, "Y" if years else "M")
+            traces.append(charts.skill_grid(skill.index, skill.to_numpy().T[order], xgap=1, only={"lead": lead}))
+        layout = charts.grid_layout("", [labels[n] for n in order], type="category")
+        caption = "One flood can decide a cell, and in a dry spell persistence is nearly perfect."
+        return Chart(f"Skill by {'year' if years else 'month'} at {{lead}}", traces, layout, caption)
+
+    def _coloured(self, lead: int) -> tuple[Trace, list[str]]:
+        """The gauges' markers, and what the pointer shows on them."""
+        skill = self.of("skill")[:, lead - 1]
+        marker = {"color": np.nan_to_num(skill), "cmin": LOWEST_SHOWN, "cmax": 1} | charts.SKILL_SCALE
+        marker["symbol"] = np.where(np.isnan(skill), "x-thin", "circle")
+        pairs = zip(gauge_labels(self.gauges), skill, strict=True)
+        return marker, charts.text(f"{label}: {number(own) or 'no score'}" for label, own in pairs)

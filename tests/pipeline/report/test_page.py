@@ -1,0 +1,140 @@
+"""The reports in a real browser."""
+
+import json
+import shutil
+
+import numpy as np
+import pandas as pd
+import pytest
+import xarray as xr
+from matplotlib.figure import Figure
+from matplotlib.text import Text
+from selenium import webdriver
+from selenium.webdriver.support.select import Select
+
+from tests.support import QUICK, forecasts, need, wait_for
+
+NAMES = {"SIM01": "<script>alert(1)</script>", "SIM02": "=1+1", "SIM03": r'<a href="x">$\oops$</a>'}
+
+
+@pytest.fixture(scope="module")
+def browser():
+    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
+    need(program and driver, "install chromium and chromium-driver")
+    options = webdriver.ChromeOptions()
+    options.binary_location = program
+    for argument in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "disable-background-networking"):
+        options.add_argument(f"--{argument}")
+    options.add_argument("--window-size=1366,900")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        yield browser
+
+
+@pytest.fixture
+def opened(browser):
+    """Opens a report and draws all of it. Afterwards the console must be silent, and nothing else requested."""
+    pages = []
+
+    def open_report(folder):
+        pages.append((folder / "report.html").as_uri())
+        browser.get(pages[-1])
+        for box in browser.find_elements("css selector", ".chart"):
+            browser.execute_script("arguments[0].scrollIntoView()", box)
+            wait_for(lambda box=box: box.get_attribute("data-drawn"), 60)
+        return browser
+
+    browser.get("about:blank")
+    browser.get_log("performance")
+    yield open_report
+    assert browser.get_log("browser") == []
+    events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
+    asked = {event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"}
+    assert {url for url in asked if not url.startswith(("data:", "blob:", "chrome:"))} == set(pages)
+
+
+def choose(page, gauge, lead):
+    """The hydrograph's traces by name, as series."""
+    for name, value in (("gauge", gauge), ("lead", lead)):
+        Select(page.find_element("id", name)).select_by_value(str(value))
+    box = page.find_element("id", "hydrograph")
+    wait_for(lambda: box.get_attribute("data-drawn") == f"{gauge} {lead}", 60)
+    traces = page.execute_script("return JSON.stringify(arguments[0].data)", box)
+    return {
+        own["name"]: pd.Series(own["y"], pd.to_datetime(own["x"], unit="ms"), float).dropna()
+        for own in json.loads(traces)
+        if "name" in own
+    }
+
+
+def assert_plotted(plotted, stored, lead=0):
+    stored = stored.to_series().dropna()
+    assert plotted.index.tolist() == (stored.index + pd.Timedelta(hours=lead)).tolist()
+    np.testing.assert_allclose(plotted, stored, rtol=1.1e-3, atol=2e-5)
+
+
+def test_a_choice_of_gauge_and_lead_plots_the_stored_values(shared_stream, opened):
+    run = shared_stream.run("s")
+    page, stored = opened(run), xr.load_dataset(run / "forecasts.nc")
+    scores = pd.read_csv(run / "scores.csv").set_index(["gauge", "lead"])
+    for gauge, lead in ((1, 1), (2, 4)):
+        traces, own = choose(page, gauge, lead), stored.isel(gauge=gauge).sel(lead=lead)
+        assert_plotted(traces["Forecast"], own.discharge, lead)
+        assert_plotted(traces["Observed"], forecasts(run, "observed", "stitched.nc")[:, gauge])
+        band = traces["5\N{EN DASH}95% band"].groupby(level=0)
+        assert_plotted(band.min(), own.discharge_quantile[:, 0], lead)
+        assert_plotted(band.max(), own.discharge_quantile[:, -1], lead)
+        row, errors = scores.loc[own.gauge.item(), lead], (traces["Persistence"] - traces["Observed"]).abs()
+        assert errors.mean() == pytest.approx(row.persistence_mae, rel=0.05)
+        text = page.find_element("tag name", "body").text
+        assert f"{own.gauge.item()} simulated, forecast {lead} h ahead" in text
+        assert f"{row.nse:z.2f} ({row.persistence_nse:z.2f})" in text
+    assert "SIMULATED" in text and "This is a hindcast" in text and "Attention on flow edges" in text
+
+    flood = page.find_element("css selector", "tr[data-zoom]:not([hidden])")
+    peak, observed_m3s = (cell.text for cell in flood.find_elements("tag name", "td")[:2])
+    assert float(observed_m3s) == pytest.approx(traces["Observed"].max(), rel=0.01)
+    page.execute_script("arguments[0].click()", flood)
+    start = (pd.Timestamp(peak) - pd.Timedelta(days=4)).tz_localize("UTC").timestamp() * 1000
+    shown = "const axis = hydrograph._fullLayout.xaxis; return axis.r2l(axis.range[0])"
+    wait_for(lambda: page.execute_script(shown) == start, 60)
+
+
+def test_a_comparison_plots_each_run(shared_stream, tmp_path, opened):
+    site = shared_stream.copy(tmp_path / "site")
+    site.call("compare")
+    page = opened(site.folder / "compare/all")
+    traces = choose(page, 2, 1)
+    for run in ("s", "hydrogat"):
+        assert_plotted(traces[run], forecasts(site.run(run))[:, 2, 0], 1)
+    skill = {run: pd.read_csv(site.run(run) / "scores.csv").groupby("lead").skill.median() for run in ("s", "hydrogat")}
+    drawn = page.execute_script("return charts[0].traces[0].z")
+    np.testing.assert_allclose(drawn, [skill["hydrogat"], skill["s"]], rtol=1e-3, atol=1e-4)
+
+
+def test_names_stay_text(tiny, opened, monkeypatch):
+    gauges = pd.read_csv(tiny.root / "gauges.csv").replace(NAMES).assign(name="</script><!--")
+    gauges.to_csv(tiny.root / "gauges.csv", index=False)
+    with tiny.discharge() as table:
+        table.columns = table.columns.map(NAMES)
+    drawn, save = [], Figure.savefig
+
+    def recorded(figure, *arguments, **options):
+        save(figure, *arguments, **options)  # fails on the dollars, if they are read as a formula
+        drawn.extend(text.get_text() for text in figure.findobj(Text))
+
+    monkeypatch.setattr(Figure, "savefig", recorded)
+    shutil.rmtree(tiny.run())
+    tiny.call("preprocess")
+    tiny.call("train", *QUICK)
+    tiny.call("evaluate", "device=cpu")
+    tiny.call("compare")
+    labels = [f"{name} </script><!--" for name in NAMES.values()]
+    assert set(labels) <= set(drawn)
+    for folder, table in ((tiny.run(), "scores.csv"), (tiny.folder / "compare/all", "compare.csv")):
+        page = opened(folder)  # an alert would make the next command fail
+        assert [option.text for option in Select(page.find_element("id", "gauge")).options] == labels
+        ticks = page.execute_script("return [...document.querySelectorAll('.ytick')].map((tick) => tick.textContent)")
+        assert all(any(tick.startswith(name) for tick in ticks) for name in NAMES.values())
+        assert page.find_elements("css selector", ".chart a") == []
+        assert "'=1+1" in set(pd.read_csv(folder / table).gauge)
