@@ -5,9 +5,11 @@ from torch import Tensor
 
 from models.attention_maps import Maps, advance, as_matrix, on_edges, shares_by_age
 from models.hydrogat.encoder import TemporalEncoder
-from models.hydrogat.model import CPU_BLOCK, HydroGat
+from models.hydrogat.model import HydroGat
 from models.hydrogat.routing import GruGat
 from models.interface import Inputs
+
+BLOCK = 32_000  # node-steps encoded at a time, to bound the memory
 
 
 def attention_maps(model: HydroGat, inputs: Inputs) -> Maps:
@@ -39,7 +41,7 @@ def step_shares(model: HydroGat, series: Tensor) -> Tensor:
 def routing_maps(model: HydroGat, flow: GruGat, series: Tensor) -> tuple[Maps, Tensor]:
     """Both branches' maps, and the gauges' final state (gauges, batch, width) that they lead to."""
     (nodes, batch, past, _), at = series.shape, model.gauge_node
-    blocks = series.flatten(0, 1).split(max(1, CPU_BLOCK // past))
+    blocks = series.flatten(0, 1).split(max(1, BLOCK // past))
     encoded = torch.cat([model.encoder(block) for block in blocks]).unflatten(0, (nodes, batch))
     catchment = model.catchment if isinstance(model.catchment, GruGat) else None
     state = torch.zeros_like(encoded[:, :, 0])
