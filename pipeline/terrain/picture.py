@@ -60,7 +60,10 @@ def draw_network(
     handles = [*axes.get_legend_handles_labels()[0], *_river_key(largest_km2)]
     below_the_axis = offset_copy(axes.transAxes, figure, y=-0.5)
     axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below_the_axis, ncols=3)
-    title = f"{name}: {len(layers.nodes):,} nodes, {len(gauges)} gauges, {layers.nodes.area_km2.sum():,.1f} km²"
+    counts = (
+        f"{count:,} {what}{'s' * (count > 1)}" for count, what in ((len(layers.nodes), "node"), (len(gauges), "gauge"))
+    )
+    title = f"{name}: {', '.join(counts)}, {layers.nodes.area_km2.sum():,.1f} km²"
     axes.set_title(f"{title}\n{note}".strip(), loc="left", parse_math=False)
     with atomic(path) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # such a letter shows as a box
