@@ -213,6 +213,7 @@ def test_links_pass_over_an_excluded_gauge(tmp_path):
         ("\n03,", "\n04,", "03 of gauge 02 is not in the table"),
         ("30,\n", "30,01\n", "circle"),
         ("30,\n", "30,\n03,1,1,1,\n", "listed twice"),
+        ("30,\n", "30,\nGrand total:,26,1,40.5,\n", "line 5: Grand total: is a row of totals"),
         ("8.5", "", "no position"),
         ("45.25", "145.25", "latitude of 145.25"),
         ("lat", "north", "no header row"),
