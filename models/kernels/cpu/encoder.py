@@ -8,7 +8,7 @@ import torch
 from torch import Tensor
 
 from models.kernels.cpu.attention import attend, attend_backward, dot
-from models.kernels.cpu.lanes import LANES, add_to, full, get, if_above, if_kept, put
+from models.kernels.cpu.lanes import LANES, add_to, full, get, if_above, if_kept, put, to_keys
 from models.kernels.cpu.tiles import (
     Array,
     add_outer,
@@ -33,7 +33,6 @@ class Linear(NamedTuple):
     bias: Any
     d_matrix: Any
     d_bias: Any
-    square: Any
 
 
 class Norm(NamedTuple):
@@ -45,7 +44,7 @@ class Norm(NamedTuple):
 
 
 class Mask(NamedTuple):
-    rows: Any
+    keys: Any
     seed: int
     dropped: int
 
@@ -56,7 +55,7 @@ def _drop(tile: Array, mask: Mask, first_feature: int) -> None:
         scale = full(tile, LEVELS / (LEVELS - mask.dropped))
         for feature in range(len(tile)):
             value = get(tile, feature) * scale
-            put(tile, feature, if_kept(value, mask.rows, mask.seed, first_feature + feature, mask.dropped))
+            put(tile, feature, if_kept(value, mask.keys, first_feature + feature, mask.dropped))
 
 
 @helper
@@ -94,7 +93,7 @@ def _norm_backward(d_out: Array, norm: Norm, copy: Array) -> None:
 def _linear_backward(d_input: Array, linear: Linear, d_bias: Array, d_out: Array, given: Array, plus: Array) -> None:
     for feature in range(len(d_out)):
         add_to(d_bias, feature, get(d_out, feature))
-    add_outer(linear.d_matrix, d_out, given, linear.square)
+    add_outer(linear.d_matrix, d_out, given)
     multiply(d_input, linear.transposed, d_out, plus)
 
 
@@ -120,7 +119,8 @@ def _sweep(
         for step in range(steps + (window - 1) * backward):
             if step < steps:
                 for lane in range(LANES):
-                    mask.rows[lane] = (nodes[lane] * steps + step) * batch + sample
+                    mask.keys[lane] = (nodes[lane] * steps + step) * batch + sample
+                to_keys(mask.keys, mask.seed)
                 read(given, series[0][:, step, sample], nodes)
                 multiply(ring[step % window], project.matrix, given, project.bias[step])
                 attend(mixed, ring, step, age_bias, share)
@@ -176,7 +176,6 @@ def _launch(series: tuple[Tensor, ...], layer: Layer, seed: int, dropped: int, b
             tiled(bias),
             outer_blocks(matrix, len(jobs)),
             own(*bias.shape),
-            own(LANES),
         )
         return whole, [Linear(*whole[:3], *parts) for parts in zip(*whole[3:], strict=True)]
 
@@ -190,7 +189,7 @@ def _launch(series: tuple[Tensor, ...], layer: Layer, seed: int, dropped: int, b
     norms, own_norms = zip(*(norm(*pair) for pair in (weights[2:4], weights[8:])), strict=True)
     shapes = [(window, len(layer.project))] * 2 + [(heads, window)] * 2
     scratch = [own(*shape) for shape in (*shapes, (5, width), (3, max(hidden, width, channels)), (channels,))]
-    masks = [Mask(rows, seed, dropped) for rows in torch.empty(len(jobs), LANES, dtype=torch.int32)]
+    masks = [Mask(keys, seed, dropped) for keys in torch.empty(len(jobs), LANES, dtype=torch.int32)]
     parts = zip(jobs, masks, *(zip(*kind, strict=True) for kind in (own_linears, own_norms, scratch)), strict=True)
     run(_sweep, series, [(*job, backward, mask, a, b, age_bias, c) for job, mask, a, b, c in parts])
     if not backward:

@@ -41,10 +41,9 @@ def _all(like: Any, value: float) -> Any:
     return like.type([value] * LANES)
 
 
-def _call(builder: Any, name: str, vector: Any, result: Any, *args: Any, suffix: str = "") -> Any:
-    kind = ir.FunctionType(result, [arg.type for arg in args])
-    name = f"llvm.{name}.v{LANES}{vector.element.intrinsic_name}{suffix}"
-    return builder.call(cgutils.get_or_insert_function(builder.module, kind, name), args)
+def _call(builder: Any, name: str, x: Any) -> Any:
+    name = f"llvm.{name}.v{LANES}{x.type.element.intrinsic_name}"
+    return builder.call(cgutils.get_or_insert_function(builder.module, ir.FunctionType(x.type, [x.type]), name), [x])
 
 
 def _define(function: Any, arity: int, build: Callable[..., Any]) -> None:
@@ -84,7 +83,7 @@ def _if_above(builder: Any, x: Any, limit: Any, then: Any, otherwise: Any) -> An
 
 def _exp(builder: Any, x: Any) -> Any:
     if x.type.element == ir.DoubleType():
-        return _call(builder, "exp", x.type, x.type, x)
+        return _call(builder, "exp", x)
     add, times = _arithmetic("fadd"), _arithmetic("fmul")
     held = _if_above(builder, _all(x, 80), x, x, _all(x, 80))
     shifted = add(builder, times(builder, held, _all(x, 1 / math.log(2))), _all(x, 1.5 * 2**23 + 127))
@@ -106,7 +105,7 @@ for _name, _instruction in (("add", "fadd"), ("sub", "fsub"), ("mul", "fmul"), (
     _define(getattr(operator, f"i{_name}"), 2, _arithmetic(_instruction))
 _define(if_above, 4, _if_above)
 _define(math.exp, 1, _exp)
-_define(math.sqrt, 1, lambda builder, x: _call(builder, "sqrt", x.type, x.type, x))
+_define(math.sqrt, 1, lambda builder, x: _call(builder, "sqrt", x))
 
 
 def _tile_row(context: Any, builder: Any, kind: Any, tile: Any, feature: Any) -> Any:
@@ -157,39 +156,26 @@ def _transposed(builder: Any, vectors: list[Any]) -> list[Any]:
 
 
 def _mover(reads: bool) -> Any:
-    """Copy LANES features from `first` between a tile and the rows of a matrix. Row -1 is zeros, and is not written."""
+    """Copy LANES features from `first` between a tile and the rows of a matrix. Row -1 is zeros, and is not written.
+
+    It goes to a spare vector and is not masked, since masked stores are slow on AMD's processors.
+    """
 
     def move(_: Any, tile: Any, matrix: Any, rows: Any, first: Any) -> Any:
         def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
-            own, other, index = (context.make_array(signature.args[i])(context, builder, args[i]) for i in range(3))
+            other, index = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (1, 2))
             vector = context.get_value_type(Vector(tile.dtype))
-            left, zeros = builder.sub(builder.extract_value(own.shape, 0), args[3]), vector(None)
-            inside = builder.icmp_signed("<", _INTS(list(range(LANES))), _repeat(builder, builder.trunc(left, _INT)))
-            places = []
+            spare, in_matrix, in_tile = cgutils.alloca_once_value(builder, vector(None)), [], []
             for lane in range(LANES):
                 row = builder.sext(builder.load(builder.gep(index.data, [_INT(lane)])), _LONG)
-                present = builder.icmp_signed(">=", row, _LONG(0))
-                offset = builder.mul(builder.select(present, row, _LONG(0)), builder.extract_value(other.strides, 0))
+                offset = builder.mul(row, builder.extract_value(other.strides, 0))
                 start = cgutils.pointer_add(builder, builder.gep(other.data, [args[3]]), offset, vector.as_pointer())
-                places.append((start, _INT(4), builder.select(present, inside, inside.type(None))))
-
-            def feature(number: Any) -> Any:
-                return _tile_row(context, builder, tile, args[0], builder.add(args[3], number))
-
-            def has(number: int) -> Any:
-                return builder.icmp_signed(">", left, _LONG(number))
-
-            if reads:
-                loaded = [_call(builder, "masked.load", vector, vector, *at, zeros, suffix=".p0") for at in places]
-                for number, value in enumerate(_transposed(builder, loaded)):
-                    with builder.if_then(has(number)):
-                        builder.store(value, feature(_LONG(number)), align=4)
-            else:
-                loaded = [
-                    builder.load(feature(builder.select(has(n), _LONG(n), _LONG(0))), align=4) for n in range(LANES)
-                ]
-                for value, at in zip(_transposed(builder, loaded), places, strict=True):
-                    _call(builder, "masked.store", vector, ir.VoidType(), value, *at, suffix=".p0")
+                in_matrix.append(builder.select(builder.icmp_signed(">=", row, _LONG(0)), start, spare))
+                in_tile.append(_tile_row(context, builder, tile, args[0], builder.add(args[3], _LONG(lane))))
+            sources, targets = (in_matrix, in_tile) if reads else (in_tile, in_matrix)
+            loaded = [builder.load(source, align=4) for source in sources]
+            for value, target in zip(_transposed(builder, loaded), targets, strict=True):
+                builder.store(value, target, align=4)
 
         return types.none(tile, matrix, rows, types.intp), build
 
@@ -200,20 +186,27 @@ read_block, write_block = _mover(reads=True), _mover(reads=False)
 
 
 @intrinsic
-def transpose_block(_: Any, square: Any, tile: Any, first: Any) -> Any:
-    """Fill `square` with LANES features from `first`, one node in each row. The tile's last feature pads them."""
+def add_outer_block(_: Any, out: Any, left: Any, right: Any, first: Any) -> Any:
+    """Add left @ right.T to `out`, for LANES features of `right` from `first`. Its last feature pads them."""
 
-    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
-        count = builder.extract_value(context.make_array(tile)(context, builder, args[1]).shape, 0)
-        last, loaded = builder.sub(count, _LONG(1)), []
+    def build(context: Any, builder: Any, signature: Any, args: Any) -> None:
+        arrays = (context.make_array(signature.args[i])(context, builder, args[i]) for i in (1, 2))
+        (rows, count), loaded = (builder.extract_value(array.shape, 0) for array in arrays), []
+        add, times, last = _arithmetic("fadd"), _arithmetic("fmul"), builder.sub(count, _LONG(1))
         for number in range(LANES):
-            feature = builder.add(args[2], _LONG(number))
+            feature = builder.add(args[3], _LONG(number))
             feature = builder.select(builder.icmp_signed("<", feature, last), feature, last)
-            loaded.append(builder.load(_tile_row(context, builder, tile, args[1], feature), align=4))
-        for number, value in enumerate(_transposed(builder, loaded)):
-            builder.store(value, _tile_row(context, builder, square, args[0], _LONG(number)), align=4)
+            loaded.append(builder.load(_tile_row(context, builder, right, args[2], feature), align=4))
+        by_lane = _transposed(builder, loaded)  # these stay in registers
+        with cgutils.for_range(builder, rows) as loop:
+            target, source = (_tile_row(context, builder, signature.args[i], args[i], loop.index) for i in (0, 1))
+            source, total = builder.bitcast(source, by_lane[0].type.element.as_pointer()), builder.load(target, align=4)
+            for lane, vector in enumerate(by_lane):
+                factor = _repeat(builder, builder.load(builder.gep(source, [_LONG(lane)])))
+                total = add(builder, total, times(builder, vector, factor))
+            builder.store(total, target, align=4)
 
-    return types.none(square, tile, types.intp), build
+    return types.none(out, left, right, types.intp), build
 
 
 def _hashed(builder: Any, counter: Any, key: Any) -> Any:
@@ -223,15 +216,29 @@ def _hashed(builder: Any, counter: Any, key: Any) -> Any:
     return bits
 
 
+def _integers(context: Any, builder: Any, kind: Any, array: Any) -> Any:
+    return builder.bitcast(context.make_array(kind)(context, builder, array).data, _INTS.as_pointer())
+
+
 @intrinsic
-def if_kept(_: Any, value: Any, rows: Any, seed: Any, feature: Any, dropped: Any) -> Any:
-    """`value`, or 0 where `models.kernels.layer.is_kept` is false. `rows` holds an int32 for each lane."""
+def to_keys(_: Any, rows: Any, seed: Any) -> Any:
+    """Replace the row of each lane, an int32, by its hash."""
+
+    def build(context: Any, builder: Any, _: Any, args: Any) -> None:
+        start = _integers(context, builder, rows, args[0])
+        builder.store(_hashed(builder, builder.load(start, align=4), _repeat(builder, args[1])), start, align=4)
+
+    return types.none(rows, types.int32), build
+
+
+@intrinsic
+def if_kept(_: Any, value: Any, keys: Any, feature: Any, dropped: Any) -> Any:
+    """`value`, or 0 where `models.kernels.layer.is_kept` is false."""
 
     def build(context: Any, builder: Any, _: Any, args: Any) -> Any:
-        start = builder.bitcast(context.make_array(rows)(context, builder, args[1]).data, _INTS.as_pointer())
-        seed, feature, dropped = (_repeat(builder, arg) for arg in args[2:])
-        bits = _hashed(builder, feature, _hashed(builder, builder.load(start, align=4), seed))
+        feature, dropped = (_repeat(builder, arg) for arg in args[2:])
+        bits = _hashed(builder, feature, builder.load(_integers(context, builder, keys, args[1]), align=4))
         kept = builder.icmp_unsigned(">=", builder.lshr(bits, _INTS([16] * LANES)), dropped)
         return builder.select(kept, args[0], _all(args[0], 0))
 
-    return value(value, rows, types.int32, types.int32, types.int32), build
+    return value(value, keys, types.int32, types.int32), build

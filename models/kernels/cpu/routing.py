@@ -55,7 +55,6 @@ class Gat(NamedTuple):
     d_out: Any
     d_matrix: Any
     d_bias: Any
-    square: Any
 
 
 class Branch(NamedTuple):
@@ -95,7 +94,7 @@ def _hear_backward(gat: Gat, tiling: Tiling, tile: int, features: Array, d_featu
     read(d_sent, gat.d_sent, tiling.sender[first])
     for feature in range(len(d_own)):
         add_to(d_own, feature, get(d_sent, feature))
-    add_outer(gat.d_matrix, d_own, features, gat.square)
+    add_outer(gat.d_matrix, d_own, features)
     multiply(d_features, gat.transposed, d_own, plus)
 
 
@@ -239,7 +238,6 @@ def _branches(forest: Forest, cell: Cell, batch: int) -> list[Branch]:
             *new(2, batch, width, LANES),
             outer_blocks(matrix, batch),
             new(batch, width, LANES),
-            new(batch, LANES, LANES),
         )
         return [Gat(*shared, *parts) for parts in zip(*own, strict=True)]
 

@@ -10,7 +10,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models.kernels.cpu.lanes import LANES, full, get, put, read_block, transpose_block, write_block
+from models.kernels.cpu.lanes import LANES, add_outer_block, full, get, put, read_block, write_block
 
 # Without reference counts a slice costs nothing, but compiled code cannot allocate: torch hands it its scratch.
 _OPTIONS: dict[str, Any] = {"_nrt": False, "error_model": "numpy", "no_cfunc_wrapper": True}
@@ -22,14 +22,25 @@ LEAST_JOBS = 16
 
 @helper
 def read(tile: Array, matrix: Array, rows: Array) -> None:
-    for first in range(0, len(tile), LANES):
-        read_block(tile, matrix, rows, first)
+    """The last block may overlap the one before. Fewer features than a block are copied one by one."""
+    if len(tile) >= LANES:
+        for first in range(0, len(tile), LANES):
+            read_block(tile, matrix, rows, min(first, len(tile) - LANES))
+        return
+    for lane, row in enumerate(rows):
+        for feature in range(len(tile)):
+            tile[feature, lane] = matrix[row, feature] if row >= 0 else 0
 
 
 @helper
 def write(tile: Array, matrix: Array, rows: Array) -> None:
-    for first in range(0, len(tile), LANES):
-        write_block(tile, matrix, rows, first)
+    if len(tile) >= LANES:
+        for first in range(0, len(tile), LANES):
+            write_block(tile, matrix, rows, min(first, len(tile) - LANES))
+        return
+    for lane, row in enumerate(rows):
+        for feature in range(len(tile) if row >= 0 else 0):
+            matrix[row, feature] = tile[feature, lane]
 
 
 @helper
@@ -51,19 +62,22 @@ def multiply(out: Array, matrix: Array, tile: Array, plus: Array) -> None:
             e, f, g, h = e + x * block[4, k], f + x * block[5, k], g + x * block[6, k], h + x * block[7, k]
         for offset, total in enumerate((a, b, c, d, e, f, g, h)):
             put(out, row + offset, total + get(plus, row + offset))
-    for row in range(whole, len(matrix)):
-        a = get(plus, row)
+    last = len(matrix) - 1
+    for p in range(whole, len(matrix), 4):  # the last row fills up the four
+        q, r, s = min(p + 1, last), min(p + 2, last), min(p + 3, last)
+        a, b, c, d = get(plus, p), get(plus, q), get(plus, r), get(plus, s)
         for k in range(matrix.shape[1]):
-            a += get(tile, k) * matrix[row, k]
-        put(out, row, a)
+            x = get(tile, k)
+            a, b, c, d = a + x * matrix[p, k], b + x * matrix[q, k], c + x * matrix[r, k], d + x * matrix[s, k]
+        for row, total in ((p, a), (q, b), (r, c), (s, d)):
+            put(out, row, total)
 
 
 @helper
-def add_outer(blocks: Array, left: Array, right: Array, square: Array) -> None:
+def add_outer(blocks: Array, left: Array, right: Array) -> None:
     """Add left @ right.T, a weight's gradient, to `blocks` made by `outer_blocks`."""
     for block in range(len(blocks)):
-        transpose_block(square, right, block * LANES)
-        multiply(blocks[block], left, square, blocks[block])
+        add_outer_block(blocks[block], left, right, block * LANES)
 
 
 def outer_blocks(matrix: Tensor, jobs: int) -> Tensor:
