@@ -18,7 +18,8 @@ from pipeline.training.scaler import Scaler
 
 # What training keeps for the backward pass, per node, past step and hidden feature, in float32.
 ACTIVATION_BYTES = 200
-FUSED_BYTES = {"hydrogat": 16, "hydrogat_stream": 50}  # the same with the CPU's kernels
+# The same with the CPU's kernels. hydrogat needs less, but larger tensors would be too large for `keep_freed_memory`.
+FUSED_BYTES = {"hydrogat": 40, "hydrogat_stream": 50}
 CPU_ACTIVATION_BUDGET = 2.5e9
 # Keys that choose a model's inputs, and sizes that a sweep over models gives to all.
 _FOR_ANY_MODEL = ("name", "forcing", "physics", "future_rain", "width", "heads", "layers", "dropout", "anchor")

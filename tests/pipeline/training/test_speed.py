@@ -80,7 +80,7 @@ def test_a_cpus_micro_batch_fits_its_budget_and_uses_some(name, monkeypatch):
     monkeypatch.setattr(building, "CPU_ACTIVATION_BUDGET", budget := 2e8)
     settings, sizes, window = Model(name=name), (400, 3), Window()
     fitting = building.fitting_batch(settings, benchmark.random_basin(*sizes), window, CPU)
-    assert budget / 4 < peak_bytes(*engine_and_batch(settings, CPU, Speed(), sizes, window, fitting)) < budget
+    assert budget / 8 < peak_bytes(*engine_and_batch(settings, CPU, Speed(), sizes, window, fitting)) < budget
 
 
 @ON_PIXELS
