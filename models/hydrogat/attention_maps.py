@@ -8,8 +8,7 @@ from models.hydrogat.encoder import TemporalEncoder
 from models.hydrogat.model import HydroGat
 from models.hydrogat.routing import GruGat
 from models.interface import Inputs
-
-BLOCK = 32_000  # node-steps encoded at a time, to bound the memory
+from models.kernels.blocking import node_blocks
 
 
 def attention_maps(model: HydroGat, inputs: Inputs) -> Maps:
@@ -41,7 +40,7 @@ def step_shares(model: HydroGat, series: Tensor) -> Tensor:
 def routing_maps(model: HydroGat, flow: GruGat, series: Tensor) -> tuple[Maps, Tensor]:
     """Both branches' maps, and the gauges' final state (gauges, batch, width) that they lead to."""
     (nodes, batch, past, _), at = series.shape, model.gauge_node
-    blocks = series.flatten(0, 1).split(max(1, BLOCK // past))
+    blocks = (block.transpose(1, 2).flatten(0, 1) for block in node_blocks(series.transpose(1, 2)))
     encoded = torch.cat([model.encoder(block) for block in blocks]).unflatten(0, (nodes, batch))
     catchment = model.catchment if isinstance(model.catchment, GruGat) else None
     state = torch.zeros_like(encoded[:, :, 0])

@@ -1,5 +1,7 @@
 """What a reader must know before trusting a report's figures, and what the records lacked."""
 
+import calendar
+
 import numpy as np
 import pandas as pd
 
@@ -10,7 +12,7 @@ from pipeline.report.page import Table, gauge_labels
 from pipeline.report.verdict import listed
 from pipeline.store.prepared import Prepared
 
-AREA_TOLERANCE = 0.25
+AREA_TOLERANCE = 0.25  # as in the terrain's check, whose module needs GIS libraries
 
 
 def gauge_flags(prepared: Prepared, series: Hydrographs) -> dict[str, np.ndarray]:
@@ -28,12 +30,13 @@ def gauge_flags(prepared: Prepared, series: Hydrographs) -> dict[str, np.ndarray
 
 
 def cautions(basin: Basin, period: PeriodName, prepared: Prepared, series: Hydrographs) -> list[str]:
+    first, last = (calendar.month_name[month] for month in basin.months or (1, 12))
     sentences = {
         "The model was fitted to this period, so these scores flatter it.": period == "train",
         "This period chose the model's best epoch, so these scores may flatter it.": period == "val",
         "The river network was fitted to the gauges' stated areas: they agree by construction, which is no check of "
         "the terrain.": prepared.index.basin_settings[0].get("basin.terrain.fit_to_gauges"),
-        "Forecasts were issued in months {} to {} only.".format(*basin.months or (1, 12)): basin.months,
+        f"Forecasts were issued from {first} to {last} only.": basin.months,
     }
     ids, flags = prepared.graph.gauges.id, gauge_flags(prepared, series)
     named = [f"{remark}: {listed(list(ids[holds]))}." for remark, holds in flags.items() if holds.any()]
@@ -55,7 +58,7 @@ def gaps_table(basin: Basin, period: PeriodName, prepared: Prepared, left_out: i
         cells[f"Missing, {name}"] = [f"{count:,} ({count / len(rows):.1%})" if count else "0" for count in missing]
         cells[f"Filled, {name}"] = filled + [""] * len(labels)
     caption = (
-        f"Short gaps in the forcing are filled; longer ones cost this period {left_out:,} issue times. "
+        f"Short gaps in the forcing are filled. Issue times left out of this period for longer ones: {left_out:,}. "
         "Missing discharge is never scored."
     )
     return Table("Steps missing or filled", cells, caption)

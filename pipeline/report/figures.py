@@ -65,8 +65,7 @@ def write_skill_grid(
 
 
 def write_run_figures(folder: Path, page: Page, skill: SkillCharts, floods: pd.DataFrame) -> None:
-    order, labels, gauge = skill.by_size, gauge_labels(skill.gauges), skill.series.first_gauge(skill.gauges.area_km2)
-    rows = [labels[n] for n in order]
+    order, rows, gauge = skill.by_size, skill.rows, skill.series.first_gauge(skill.gauges.area_km2)
     write_skill_grid(folder, page, rows, skill.ahead, skill.lead_title, skill.of("skill")[order], skill.unclear[order])
     with _saved(folder / MAP_FILE, page, 7.5, 7) as figure:
         axes = figure.add_subplot(xlabel="Longitude", ylabel="Latitude")
@@ -86,7 +85,7 @@ def _map(axes: Axes, skill: SkillCharts) -> None:
     axes.add_collection(PolyCollection(shape.catchments, facecolor=charts.LAND, edgecolor=charts.DIVIDE, linewidth=0.6))
     axes.add_collection(LineCollection(list(shape.edges), color=charts.RIVER, linewidth=shape.widths, capstyle="round"))
     if len(shape.dams):
-        axes.legend(axes.plot(*shape.dams.T, "^", color="#444", markersize=6), ["Dam"], loc="lower left")
+        axes.legend(axes.plot(*shape.dams.T, "^", color="#444", markersize=5, zorder=4), ["Dam"], loc="lower left")
     axes.plot(*shape.gauges[np.isnan(own)].T, "x", color="#222")
     x, y = shape.gauges.T
     marks = axes.scatter(x, y, 90, own, cmap=_SKILL_COLOURS, vmin=LOWEST_SHOWN, vmax=1, edgecolors="#222", zorder=3)

@@ -47,5 +47,6 @@ def packed(series: Hydrographs) -> dict[str, Any]:
         "leads": leads,
         "code": {"floor": FLOOR, "precision": PRECISION, "missing": MISSING},
         "firstMs": int(series.steps[0]) * series.step_s * 1000,
+        "steps": len(series.steps),
         "stepMs": series.step_s * 1000,
     }

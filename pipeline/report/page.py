@@ -94,7 +94,10 @@ def hydrograph_section(series: Hydrographs, floods: pd.DataFrame, intro: str = "
         "Each point of a forecast line was issued the chosen lead before its time. Rain is the catchment's mean. "
         "Drag to zoom, double-click to go back, and click in the legend to show persistence."
     )
-    how = f"The forecast peak is the highest within {PEAK_SEARCH_H // 24} days of the observed. Click a row to see it."
+    how = (
+        f"Floods lie at least {2 * PEAK_SEARCH_H // 24} days apart, and the forecast peak is the highest within "
+        f"{PEAK_SEARCH_H // 24} days of the observed. Click a row to see it."
+    )
     chart = Chart("{gauge}, forecast {lead} ahead", [], caption=caption)
     return Section("Hydrograph", [chart], [Table("Largest floods", cells, how)], intro)
 

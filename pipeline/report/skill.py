@@ -42,12 +42,18 @@ class SkillCharts:
         return np.argsort(-self.gauges.area_km2, kind="stable")
 
     @property
+    def rows(self) -> list[str]:
+        """The gauges' labels, `by_size`."""
+        labels, empty = gauge_labels(self.gauges), np.isnan(self.of("skill")).all(1)
+        return ["(no score) " * bool(empty[n]) + labels[n] for n in self.by_size]
+
+    @property
     def unclear(self) -> np.ndarray:
         """(gauges, leads)"""
         return (clear_sign(self.scores) == 0) & ~np.isnan(self.of("skill"))
 
     def picture(self) -> Chart:
-        order, labels = self.by_size, gauge_labels(self.gauges)
+        order = self.by_size
         grid = charts.skill_grid(self.ahead, self.of("skill")[order])
         row, lead = np.nonzero(self.unclear[order])
         marker = {"color": "#333", "size": 3 if len(order) > charts.MOST_LABELS else 4}
@@ -60,7 +66,7 @@ class SkillCharts:
             "hoverinfo": "skip",
         }
         half = self.ahead[0] / 2
-        layout = charts.grid_layout(self.lead_title, [labels[n] for n in order], range=[half, self.ahead[-1] + half])
+        layout = charts.grid_layout(self.lead_title, self.rows, range=[half, self.ahead[-1] + half])
         caption = (
             f"{MEANING} A dot marks a difference that could be chance: its 90% interval includes zero, or is unknown."
         )
@@ -99,12 +105,22 @@ class SkillCharts:
         traces += [
             charts.strokes(shape.edges[shape.widths == own], charts.RIVER, own) for own in np.unique(shape.widths)
         ]
-        if len(dams):
-            marker = {"symbol": "triangle-up", "color": "#444", "size": 9}
-            traces.append({"x": dams[:, 0], "y": dams[:, 1], "mode": "markers", "marker": marker, "name": "Dam"})
+        ring = {
+            "mode": "markers",
+            "marker": {"symbol": "circle-open", "size": 24, "color": "#111"},
+            "hoverinfo": "skip",
+        }
+        traces += [
+            ring | {"x": [x], "y": [y], "name": "Chosen gauge", "only": {"gauge": gauge}}
+            for gauge, (x, y) in enumerate(shape.gauges)
+        ]
         for lead in self.series.leads:
             marker, hover = self._coloured(lead)
             traces.append(charts.gauge_marks(shape, self.gauges.id, marker, hovertext=hover, only={"lead": lead}))
+        if len(dams):
+            marker = {"symbol": "triangle-up", "color": "#444", "size": 8, "line": {"color": "white", "width": 1}}
+            traces.append({"x": dams[:, 0], "y": dams[:, 1], "mode": "markers", "marker": marker, "name": "Dam"})
+            traces[-1]["hoverinfo"] = "skip"
         caption = (
             "Rivers are the model's flow edges, and thin lines part the gauges' catchments. Click a gauge to choose it."
         )
@@ -125,13 +141,13 @@ class SkillCharts:
         return Chart("Skill against drainage area at {lead}", traces, layout | {"height": 520}, caption)
 
     def by_date(self) -> Chart:
-        series, order, labels = self.series, self.by_size, gauge_labels(self.gauges)
+        series, order = self.series, self.by_size
         years = np.ptp(series.times) > np.timedelta64(366, "D")
         traces = []
         for lead in series.leads:
             skill = skill_by_date(series, next(iter(series.forecasts)), lead, "Y" if years else "M")
             traces.append(charts.skill_grid(skill.index, skill.to_numpy().T[order], xgap=1, only={"lead": lead}))
-        layout = charts.grid_layout("", [labels[n] for n in order], type="category")
+        layout = charts.grid_layout("", self.rows, type="category")
         caption = "One flood can decide a cell, and in a dry spell persistence is nearly perfect."
         return Chart(f"Skill by {'year' if years else 'month'} at {{lead}}", traces, layout, caption)
 

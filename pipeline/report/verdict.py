@@ -43,7 +43,7 @@ def spans(chosen: np.ndarray, step_s: int) -> str:
 
 def listed(names: list[str]) -> str:
     more = len(names) - MOST_NAMED
-    return ", ".join(names[:MOST_NAMED]) + f" and {more} more" * (more > 0)
+    return ", ".join(names) if more < 2 else f"{', '.join(names[:MOST_NAMED])} and {more} more"
 
 
 def error_against_persistence(skill: float) -> str:
@@ -64,7 +64,7 @@ def _where_and_when(chosen: np.ndarray, step_s: int) -> str:
     if most.sum() > every.sum():  # then one statement serves for both
         most, every = most | every, every & False
     if every.any():
-        parts.append((f"at all {count} gauges, " * (count > 1), every))
+        parts.append(({1: "", 2: "at both gauges, "}.get(count, f"at all {count} gauges, "), every))
     if most.any():
         least, more = held[most].min(), " or more" * bool(np.ptp(held[most]))
         parts.append((f"at {least}{more} of {count} gauges, ", most))
@@ -102,13 +102,16 @@ def verdict(scores: pd.DataFrame, step_s: int, lead: int) -> Verdict:
             f"{error_against_persistence(shown.skill)}. "
             f"{'Median ' * (count > 1)}NSE is {shown.nse:.2f}, against {shown.persistence_nse:.2f} for persistence."
         )
-    if count > 1:
-        for words, chosen in (
-            ("better", (sign > 0).any(1) & (not _where_and_when(sign > 0, step_s))),
-            ("worse", (sign < 0).any(1)),
-        ):
-            if chosen.any():
-                details.append(f"Clearly {words} at one lead or more: {listed(list(ids[scored][chosen]))}.")
+    if count < len(ids):
+        details.append(f"Only {count} of the {len(ids)} gauges could be scored.")
+    if count > 1 and has_interval.any():
+        ever, mostly = (sign > 0).any(1), bool(_where_and_when(sign > 0, step_s))
+        exceptions = {
+            "Clearly better at one lead or more": ever & (not mostly),
+            "Not clearly better at any lead": ~ever & mostly,
+            "Clearly worse at one lead or more": (sign < 0).any(1),
+        }
+        details += [f"{words}: {listed(list(ids[scored][own]))}." for words, own in exceptions.items() if own.any()]
     if has_interval.any() and not has_interval.all():
         details.append(f"The record is too short to be sure at {spans(~has_interval, step_s)} ahead.")
     if "coverage" in scores:

@@ -6,8 +6,10 @@ const hydrograph = document.getElementById("hydrograph");
 const DAY_MS = 86400000;
 
 const chosen = (name) => Number(choices[name].value);
+const choiceNow = () => `${chosen("gauge")} ${chosen("lead")}`;
 const isChosen = (only) => Object.keys(choices).every((name) => !(name in only) || Number(only[name]) === chosen(name));
-const timeOf = (row) => series.firstMs + row * series.stepMs;
+// As text, since plotly would move a number into the reader's time zone.
+const stampOf = (row) => new Date(series.firstMs + row * series.stepMs).toISOString().slice(0, 16);
 
 // The inverse of pack() in packing.py.
 async function unpack(text) {
@@ -23,78 +25,87 @@ async function unpack(text) {
   });
 }
 
-// One closed shape for each unbroken stretch, since plotly would fill across a gap.
-function between(x, low, high) {
+// One closed shape for each unbroken stretch, since plotly would fill across a gap. With no `low`, down to zero.
+function between(high, low) {
   const shape = { x: [], y: [], fill: "toself", hoverinfo: "skip", mode: "lines" };
-  for (let row = 0, first = 0; row <= x.length; row++) {
-    if (Number.isFinite(high[row])) continue;
-    for (let at = first; at < row; at++) shape.x.push(x[at]), shape.y.push(high[at]);
-    for (let at = row - 1; at >= first; at--) shape.x.push(x[at]), shape.y.push(low[at]);
-    if (row > first) shape.x.push(null), shape.y.push(null);
-    first = row + 1;
+  const add = (row, value) => (shape.x.push(stampOf(row)), shape.y.push(value));
+  for (let end = 0, first = 0; end <= high.length; end++) {
+    if (Number.isFinite(high[end])) continue;
+    for (let row = first; row < end; row++) add(row, high[row]);
+    for (let row = end - 1; row >= first; row--) if (low || row === first || row === end - 1) add(row, low?.[row] ?? 0);
+    if (end > first) add(end, null);
+    first = end + 1;
   }
   return shape;
 }
 
-async function hydrographChart() {
-  const gauge = chosen("gauge"), lead = chosen("lead"), own = series.leads[lead];
+// The hydrograph's series by axis, and the rows of them that are in view.
+const view = { flows: [], rain: [], rows: [0, series.steps - 1] };
+
+// Both heights follow the zoom, so that low flows can be seen too.
+function ranges() {
+  const rows = [Math.max(0, Math.floor(view.rows[0])), Math.max(0, Math.ceil(view.rows[1]) + 1)];
+  const top = (values) => 1.05 * values.slice(...rows).reduce((most, value) => (value > most ? value : most), 0);
+  return [view.rows.map(stampOf), [0, Math.max(...view.flows.map(top)) || 1], [top(view.rain) || 1, 0]];
+}
+
+function zoom(rows) {
+  view.rows = rows;
+  const [times, flows, rain] = ranges();
+  Plotly.relayout(hydrograph, { "xaxis.range": times, "yaxis.range": flows, "yaxis2.range": rain });
+}
+
+function followZoom(change) {
+  const rowOf = (stamp) => (hydrograph._fullLayout.xaxis.r2l(stamp) - series.firstMs) / series.stepMs;
+  if (change["xaxis.autorange"]) zoom([0, series.steps - 1]);
+  else if ("xaxis.range[0]" in change || "xaxis.range[1]" in change) zoom(hydrograph.layout.xaxis.range.map(rowOf));
+}
+
+function unpackChosen() {
+  const gauge = chosen("gauge"), { forecasts, band } = series.leads[chosen("lead")];
   const read = (lists) => Promise.all(lists.map((list) => unpack(list[gauge])));
-  const [[rain, observed, latest], forecasts, band] = await Promise.all(
-    [[series.rain, series.observed, series.persistence], own.forecasts, own.band].map(read),
-  );
-  const x = rain.map((_, row) => timeOf(row)), daily = series.stepMs === DAY_MS;
-  const line = (name, y, style, more) => ({ name, x, y, mode: "lines", line: style, yhoverformat: ".3~r", ...more });
+  return Promise.all([[series.rain, series.observed, series.persistence], forecasts, band].map(read));
+}
+
+function hydrographChart([[rain, observed, latest], forecasts, band]) {
+  const lead = chosen("lead"), flood = floods[chosen("gauge")], daily = series.stepMs === DAY_MS;
+  const steps = { x0: stampOf(0), dx: series.stepMs, mode: "lines", yhoverformat: ".3~r" };
+  const line = (name, y, style, more) => ({ ...steps, name, y, line: style, ...more });
   const persistence = latest.map((_, row) => latest[row - lead + 1] ?? NaN);
   // A sub-daily stamp ends its step.
   const rainLine = { color: "#4a7fa5", width: 1, shape: daily ? "hvh" : "vh" };
   const onTop = { yaxis: "y2", showlegend: false };
   const traces = [
-    { ...between(x, rain.map(() => 0), rain), line: { ...rainLine, width: 0 }, fillcolor: "#8db4d1", ...onTop },
+    { ...between(rain), line: { ...rainLine, width: 0 }, fillcolor: "#8db4d1", ...onTop },
     line("Rain", rain, rainLine, onTop),
-    ...(band.length ? [{ ...between(x, ...band), name: "5–95% band", line: { width: 0 }, fillcolor: "#0072b240" }] : []),
+    ...(band.length ? [{ ...between(band[1], band[0]), name: "5–95% band", line: { width: 0 }, fillcolor: "#0072b240" }] : []),
     line("Persistence", persistence, { color: "#999", width: 1.2, dash: "dot" }, { visible: "legendonly" }),
     line("Observed", observed, { color: "#111", width: 1.5 }),
     ...runs.map((run, number) => line(run.name, forecasts[number], { color: run.colour, width: 1.5 })),
   ];
-  if (floods[gauge] !== null) {
-    const level = { x: [x[0], x.at(-1)], hoverinfo: "skip" };
-    traces.push(line("Flood threshold", [floods[gauge], floods[gauge]], { color: "#b2182b", width: 1, dash: "dash" }, level));
+  if (flood !== null) {
+    const level = { dx: series.steps * series.stepMs, hoverinfo: "skip" };
+    traces.push(line("Flood threshold", [flood, flood], { color: "#b2182b", width: 1, dash: "dash" }, level));
   }
+  Object.assign(view, { rain, flows: [observed, ...forecasts, ...band] });
+  const [times, flowRange, rainRange] = ranges();
   const layout = {
-    xaxis: { type: "date", title: { text: daily ? "" : "UTC" }, range: hydrograph.layout?.xaxis.range ?? [x[0], x.at(-1)] },
-    yaxis: { title: { text: "Discharge (m³/s)" }, domain: [0, 0.76], rangemode: "tozero", fixedrange: true },
-    yaxis2: { title: { text: "Rain (mm)" }, domain: [0.8, 1], fixedrange: true },
+    xaxis: { type: "date", title: { text: daily ? "" : "UTC" }, range: times },
+    yaxis: { title: { text: "Discharge (m³/s)" }, domain: [0, 0.76], range: flowRange, fixedrange: true },
+    yaxis2: { title: { text: "Rain (mm)" }, domain: [0.8, 1], range: rainRange, fixedrange: true },
     hovermode: "x unified",
     hoversubplots: "axis",
     legend: { uirevision: "kept" },
   };
-  Object.assign(layout.yaxis, { range: heightOf(traces, "y", layout.xaxis.range) });
-  Object.assign(layout.yaxis2, { range: heightOf(traces, "y2", layout.xaxis.range).reverse() });
   return { traces, layout };
 }
 
-// From zero to the highest value within a range of times, so that a zoom on low flows shows them.
-function heightOf(traces, axis, range) {
-  const [first, last] = range.map((end) => (typeof end === "number" ? end : Date.parse(`${end.replace(" ", "T")}${end.length > 10 ? "Z" : ""}`)));
-  let top = 0;
-  for (const trace of traces.filter((trace) => (trace.yaxis ?? "y") === axis)) {
-    trace.y.forEach((value, row) => {
-      if (value > top && trace.x[row] >= first && trace.x[row] <= last) top = value;
-    });
-  }
-  return [0, 1.05 * top || 1];
-}
-
-function zoom(range = [timeOf(0), hydrograph.data[1].x.at(-1)]) {
-  const [flow, rain] = ["y", "y2"].map((axis) => heightOf(hydrograph.data, axis, range));
-  return Plotly.relayout(hydrograph, { "xaxis.range": range, "yaxis.range": flow, "yaxis2.range": rain.reverse() });
-}
-
 async function draw(box) {
-  const choice = `${chosen("gauge")} ${chosen("lead")}`;
-  if (box.dataset.drawn === choice) return;
-  const { traces, layout } = box === hydrograph ? await hydrographChart() : structuredClone(charts[boxes.indexOf(box)]);
-  if (choice !== `${chosen("gauge")} ${chosen("lead")}`) return; // the reader chose again meanwhile
+  const choice = choiceNow();
+  if (choice === box.dataset.drawn) return;
+  const unpacked = box === hydrograph && (await unpackChosen());
+  if (choice !== choiceNow() || choice === box.dataset.drawn) return; // chosen again, or drawn, meanwhile
+  const { traces, layout } = unpacked ? hydrographChart(unpacked) : structuredClone(charts[boxes.indexOf(box)]);
   const axis = { automargin: true, gridcolor: "#e8ebee", zerolinecolor: "#8a949e", title: { standoff: 8 } };
   const template = {
     layout: {
@@ -115,9 +126,7 @@ async function draw(box) {
   box.on("plotly_click", ({ points: [{ customdata }] }) => {
     if (customdata !== undefined) (choices.gauge.value = customdata), refresh();
   });
-  box.on("plotly_relayout", (change) => {
-    if (box === hydrograph && !change["xaxis.range"]) zoom(change["xaxis.autorange"] ? undefined : box.layout.xaxis.range);
-  });
+  if (box === hydrograph) box.on("plotly_relayout", followZoom);
 }
 
 // Charts are drawn as they come into view, so that a large report opens at once.
@@ -131,14 +140,14 @@ function refresh() {
   document.querySelectorAll("[data-name]").forEach((span) => (span.textContent = choices[span.dataset.name].selectedOptions[0].text));
   document.querySelectorAll("tbody tr").forEach((row) => (row.hidden = !isChosen(row.dataset)));
   inView.forEach(draw);
-  // Unpacking is asynchronous, so the hydrograph could not wait for a printer.
+  // Unpacking is asynchronous, so it cannot be left until the page is printed.
   setTimeout(() => draw(hydrograph), 200);
 }
 
 Object.values(choices).forEach((select) => select.addEventListener("change", refresh));
 document.querySelectorAll("tr[data-zoom]").forEach((row) =>
   row.addEventListener("click", async () => {
-    const peak = timeOf(Number(row.dataset.zoom)), reach = Math.max(4 * DAY_MS, 15 * series.stepMs);
+    const peak = Number(row.dataset.zoom), reach = Math.max((4 * DAY_MS) / series.stepMs, 15);
     await draw(hydrograph);
     zoom([peak - reach, peak + 1.5 * reach]);
     hydrograph.scrollIntoView({ block: "nearest" });

@@ -28,6 +28,7 @@ def browser():
     options.add_argument("--window-size=1366,900")
     options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
     with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
+        browser.execute_cdp_cmd("Emulation.setTimezoneOverride", {"timezoneId": "America/Chicago"})  # times stay UTC
         yield browser
 
 
@@ -59,11 +60,15 @@ def choose(page, gauge, lead):
         Select(page.find_element("id", name)).select_by_value(str(value))
     box = page.find_element("id", "hydrograph")
     wait_for(lambda: box.get_attribute("data-drawn") == f"{gauge} {lead}", 60)
-    traces = page.execute_script("return JSON.stringify(arguments[0].data)", box)
+    # What plotly has placed on its axes, and not what it was given.
+    traces = page.execute_script(
+        """Plotly.restyle(hydrograph, {visible: true});
+        return JSON.stringify(hydrograph.calcdata.map((points) =>
+            ({name: points[0].trace.name, x: points.map(({x}) => x), y: points.map(({y}) => y)})))"""
+    )
     return {
         own["name"]: pd.Series(own["y"], pd.to_datetime(own["x"], unit="ms"), float).dropna()
         for own in json.loads(traces)
-        if "name" in own
     }
 
 
@@ -98,6 +103,9 @@ def test_a_choice_of_gauge_and_lead_plots_the_stored_values(shared_stream, opene
     start = (pd.Timestamp(peak) - pd.Timedelta(days=4)).tz_localize("UTC").timestamp() * 1000
     shown = "const axis = hydrograph._fullLayout.xaxis; return axis.r2l(axis.range[0])"
     wait_for(lambda: page.execute_script(shown) == start, 60)
+    whole = traces["Observed"].index[0].tz_localize("UTC").timestamp() * 1000
+    page.execute_script("Plotly.relayout(hydrograph, {'xaxis.autorange': true})")  # as a double click does
+    wait_for(lambda: page.execute_script(shown) == whole, 60)
 
 
 def test_a_comparison_plots_each_run(shared_stream, tmp_path, opened):

@@ -2,6 +2,7 @@ import base64
 import dataclasses
 import html
 import re
+import shutil
 import zlib
 
 import numpy as np
@@ -14,6 +15,7 @@ from pipeline.report.hydrographs import Hydrographs, hydrographs, largest_floods
 from pipeline.report.outline import outline
 from pipeline.report.verdict import verdict
 from pipeline.store.prepared import open_prepared
+from tests.support import QUICK
 
 
 def words(folder):
@@ -34,7 +36,7 @@ def scores(low, width=0.1):
     [
         (
             scores([[0.1, 0.2]] * 2 + [[np.nan] * 2]),
-            "Better than persistence at all 2 gauges, at every lead up to 2 d.",
+            "Better than persistence at both gauges, at every lead up to 2 d.",
         ),
         (scores([[-0.5, -0.02, 0.1, 0.1]]), "Better than persistence 3\N{EN DASH}4 d ahead. Worse 1 d ahead."),
         (scores([[0.1], [0.1], [-0.5]]), "Better than persistence at 2 of 3 gauges, at every lead up to 1 d."),
@@ -47,6 +49,14 @@ def scores(low, width=0.1):
 )
 def test_the_verdict_claims_only_what_the_intervals_bear_out(table, headline):
     assert verdict(table, 86400, 1).headline == headline
+
+
+def test_the_verdict_names_the_exceptions():
+    assert verdict(scores([[0.1], [0.1], [np.nan], [-0.5]]), 3600, 1).details[1:] == [
+        "Only 3 of the 4 gauges could be scored.",
+        "Not clearly better at any lead: 3.",
+        "Clearly worse at one lead or more: 3.",
+    ]
 
 
 def daily(observed, forecasts):
@@ -90,7 +100,7 @@ def test_a_gap_between_seasons_stays_empty_and_the_cautions_name_it(shared_tiny)
 
     index = dataclasses.replace(prepared.index, basin_settings=[{"basin.terrain.fit_to_gauges": True}])
     said = " ".join(cautions(basin, "test", dataclasses.replace(prepared, index=index), series))
-    assert "months 1 to 2 only" in said and "agree by construction" in said
+    assert "January to February only" in said and "agree by construction" in said
     assert "agree by construction" not in words(shared_tiny.run())
 
 
@@ -111,6 +121,17 @@ def test_empty_gauges_are_named(tiny, empty):
     for folder in (tiny.run(), tiny.folder / "compare/all"):
         assert f"so no score: {', '.join(empty)}." in words(folder)
         assert ("No verdict" in words(folder)) == (len(empty) == 3)
+
+
+def test_a_basin_of_one_gauge_gets_both_reports(tiny):
+    alone = "basin.gauges.exclude=[SIM02,SIM03]"
+    shutil.rmtree(tiny.run())
+    tiny.call("preprocess", alone)
+    tiny.call("train", *QUICK, alone)
+    tiny.call("evaluate", "device=cpu", alone)
+    tiny.call("compare", alone)
+    for folder in (tiny.run(), tiny.folder / "compare/all"):
+        assert "At 4 h ahead" in words(folder) and "median" not in words(folder).lower()
 
 
 def test_a_variant_reports_in_its_own_folder_and_a_fault_loses_no_score(tiny, monkeypatch):
