@@ -94,6 +94,11 @@ def grid_layout(x_title: str, rows: list[str], **x_axis: Any) -> dict[str, Any]:
     }
 
 
+def lead_grid_layout(title: str, rows: list[str], ahead: np.ndarray) -> dict[str, Any]:
+    ticks = {"tickvals": ahead} if len(ahead) <= MOST_LABELS else {}
+    return grid_layout(title, rows, range=[ahead[0] / 2, ahead[-1] + ahead[0] / 2], **ticks)
+
+
 def strokes(lines: Iterable[np.ndarray], colour: str, width: float, **more: Any) -> Trace:
     """Many lines on a map, as one trace."""
     points = np.concatenate([np.empty((0, 2)), *(np.vstack([own, [np.nan, np.nan]]) for own in lines)])

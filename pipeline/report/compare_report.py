@@ -1,5 +1,6 @@
 """A comparison's `report.html` and figure."""
 
+import re
 from pathlib import Path
 
 import numpy as np
@@ -36,7 +37,9 @@ def write_report(folder: Path, settings: CompareSettings, comparison: Comparison
     over = listed(list(settings.gauges)) or f"all {len(gauges.id)} gauges"
     median = f", median over {over}" * (len(gauges.id) > 1)
     caption = f"{MEANING} Runs that differ only in their seed are averaged."
-    picture = Chart(SKILL + median, [charts.skill_grid(ahead, skill)], charts.grid_layout(lead_title, names), caption)
+    picture = Chart(
+        SKILL + median, [charts.skill_grid(ahead, skill)], charts.lead_grid_layout(lead_title, names, ahead), caption
+    )
     curves = [
         _against_lead(comparison, ahead, lead_title, *own)
         for own in (
@@ -84,7 +87,7 @@ def _verdict(comparison: Comparison) -> Verdict:
         return Verdict("No verdict: no gauge has a changing flow on record in this period.", [])
     best = np.where(skill.max(0) > LEAST_SKILL, skill.argmax(0), -1)  # -1 is persistence
     winners = sorted(np.unique(best), key=lambda run: -(best == run).sum())
-    wins = [f"{[*names, 'persistence'][run]} at {spans(best == run, series.step_s)}" for run in winners]
+    wins = [f"{[*names, 'persistence'][run]}, {spans(best == run, series.step_s)} ahead" for run in winners]
     first, *others = np.argsort(-skill[:, lead - 1])
     details = [
         f"At {series.leads[lead]} ahead, the squared error of {names[first]} is "
@@ -93,18 +96,21 @@ def _verdict(comparison: Comparison) -> Verdict:
     for second in others[:1]:
         gap, noise = skill[first, lead - 1] - skill[second, lead - 1], np.hypot(*spread[[first, second], lead - 1])
         sure = f"{'more' if gap > 2 * noise else 'no more'} than twice the spread over seeds, {noise:.3f}"
-        sure = "which may be chance: that takes several seeds of each to tell" if np.isnan(noise) else sure
+        sure = "though only several seeds of each could rule out chance" if np.isnan(noise) else sure
         details.append(f"Its skill there is {gap:.3f} above that of {names[second]}, {sure}.")
     if never := [name for name, own in zip(names, skill, strict=True) if not (own > LEAST_SKILL).any()]:
         details.append(f"No better than persistence at any lead: {listed(never)}.")
-    return Verdict(f"Lowest errors: {'; '.join(wins)} ahead.", details)
+    return Verdict(f"Lowest errors: {'; '.join(wins)}.", details)
 
 
 def _caveats(comparison: Comparison) -> list[str]:
+    """Each sentence once, with the runs that it holds for unless those are all."""
     holders: dict[str, list[str]] = {}
     for name, seeds in comparison.experiments.items():
-        holders.setdefault(seeds[0].caveat, []).append(name)
-    return [f"{listed(names)}: " * (len(holders) > 1) + caveat for caveat, names in holders.items()]
+        for sentence in re.split(r"(?<=\.) ", seeds[0].caveat):
+            holders.setdefault(sentence, []).append(name)
+    everyone = list(comparison.experiments)
+    return [f"{listed(names)}: " * (names != everyone) + sentence for sentence, names in holders.items()]
 
 
 def _against_lead(

@@ -59,6 +59,7 @@ def write_skill_grid(
         image.set_interpolation("nearest")
         row, lead = np.nonzero(dots)
         axes.plot(ahead[lead], row, ".", color="#333", markersize=2.5)
+        axes.locator_params("x", integer=True)
         axes.set_yticks(range(len(rows)), [name[:40] for name in rows])
         figure.suptitle(textwrap.fill(page.verdict.headline, 100), x=0.01, ha="left", fontsize=12)
         figure.colorbar(image, label=SKILL, extend="min", ticks=[-1, 0, 1], pad=0.02)
@@ -75,7 +76,7 @@ def write_run_figures(folder: Path, page: Page, skill: SkillCharts, floods: pd.D
         peaks = floods.row[floods.gauge == gauge]
         _hydrograph(panels["r"], panels["f"], skill, gauge, peaks.iloc[0] if len(peaks) else 0)
         _map(panels["m"], skill)
-        panels["m"].plot(*skill.shape.gauges[gauge], "o", markersize=17, fillstyle="none", color="#111")
+        panels["m"].plot(*skill.shape.gauges[gauge], "o", markersize=17, fillstyle="none", color="#111", clip_on=False)
         panels["m"].set_axis_off()
 
 
@@ -118,5 +119,5 @@ def _hydrograph(above: Axes, axes: Axes, skill: SkillCharts, gauge: int, peak: i
         axes.fill_between(x, low, high, color=COLOURS[0], alpha=0.22, linewidth=0, label="5\N{EN DASH}95% band")
     axes.plot(x, series.persistence[lead][shown], ":", color=charts.GREY, linewidth=1, label="Persistence", zorder=1)
     axes.set(ylabel="Discharge (m³/s)", xlim=(x[0], x[-1] + np.timedelta64(1, "s")), ylim=(0, None))
-    axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
+    axes.xaxis.set_major_formatter(dates.DateFormatter("%d %b\n%Y"))
     axes.legend(loc="upper left" if peak - first > len(x) / 2 else "upper right")

@@ -65,8 +65,7 @@ class SkillCharts:
             "marker": marker,
             "hoverinfo": "skip",
         }
-        half = self.ahead[0] / 2
-        layout = charts.grid_layout(self.lead_title, self.rows, range=[half, self.ahead[-1] + half])
+        layout = charts.lead_grid_layout(self.lead_title, self.rows, self.ahead)
         caption = (
             f"{MEANING} A dot marks a difference that could be chance: its 90% interval includes zero, or is unknown."
         )

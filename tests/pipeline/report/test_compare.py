@@ -49,6 +49,14 @@ def test_runs_meet_on_shared_issue_times_and_regimes_follow_the_percentiles(site
 def test_a_noisy_evaluation_is_a_row_of_its_own(site):
     site.call("evaluate", "device=cpu", "run=far", "evaluate.rain_noise_mm=2")
     assert compared(site, "runs=[far,far/noise2]").index.levels[0].tolist() == ["(persistence)", "far", "far/noise2"]
+    page = (site.folder / "compare/all/report.html").read_text()
+    assert "<li>far/noise2: The forecast rain has noise of 2 mm" in page and "<li>This is a hindcast" in page
+
+
+def test_the_verdict_names_the_run_with_the_most_skill(site, capsys):
+    skill = compared(site).skill.xs(("all", "(median)"), level=["regime", "gauge"]).unstack("run")
+    named = capsys.readouterr().out.partition("Lowest errors: ")[2]
+    assert {part.split(",")[0] for part in named.split("; ")} == {run.strip("()") for run in skill.idxmax(axis=1)}
 
 
 @pytest.mark.parametrize(
