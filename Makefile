@@ -37,7 +37,7 @@ lint: venv
 	$(BIN)/ruff check .
 	$(BIN)/ruff format --check .
 	$(BIN)/mypy
-	shellcheck --external-sources jobs/*.sh hpc/sites/*.sh tests/wheel.sh .ci/run
+	shellcheck --external-sources jobs/*.sh hpc/sites/*.sh tests/wheel.sh tests/gpu/run.sh .ci/run
 
 # sbatch reads options only from the script itself, so the site's are copied in.
 jobs:

@@ -10,16 +10,21 @@ from models.kernels import banded_attention
 BANDS = 3
 
 
+def squashed(x: Tensor) -> Tensor:
+    """A signed logarithm. asinh would do, but is ten times slower on a CPU."""
+    return x.abs().log1p().copysign(x)
+
+
 class Embedding(nn.Module):
-    """A linear map of each channel and of its asinh. Weights go by name, so they carry over to other basins."""
+    """A linear map of each channel and of its logarithm. Weights go by name, so they carry over to other basins."""
 
     def __init__(self, channels: tuple[str, ...], width: int) -> None:
         super().__init__()
         self.by_name = nn.ParameterDict([(name, torch.randn(2, width) * 0.2) for name in channels])
 
     def forward(self, x: Tensor) -> Tensor:
-        plain, squashed = torch.stack(list(self.by_name.values()), 1)
-        return x @ (plain / 4) + x.asinh() @ squashed
+        linear, logarithmic = torch.stack(list(self.by_name.values()), 1)
+        return x @ (linear / 4) + squashed(x) @ logarithmic
 
 
 def distance_bands(catchments: Tensor, to_outlet_km: Tensor) -> Tensor:
@@ -57,5 +62,5 @@ class PixelPath(nn.Module):
         forcing = forcing.permute(2, 1, 0, 3).contiguous()
         x = self.embed(forcing) + self.place(self.attributes)
         states = self.route.scan(x + banded_attention(self.query(x), self.key(x), x, self.age_bias))
-        pools = [torch.tensordot(self.readout, part, 1) for part in (states, forcing[..., :1].asinh())]
+        pools = [torch.tensordot(self.readout, part, 1) for part in (states, squashed(forcing[..., :1]))]
         return torch.cat(pools, -1).permute(3, 0, 2, 1, 4).flatten(3)

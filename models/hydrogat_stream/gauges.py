@@ -10,7 +10,8 @@ from models.hydrogat_stream.forcing import Embedding
 from models.interface import QUANTILES, Statics
 
 RESERVOIR_STEPS = (0.5, 1.5, 4, 12, 36, 108)
-CORRECTIONS = 7
+DRIVERS = 8
+CORRECTIONS = DRIVERS + 2
 
 
 def lead_scale(future: int, like: Tensor) -> Tensor:
@@ -38,24 +39,28 @@ def _along(lstm: nn.LSTM, x: Tensor) -> Tensor:
     return lstm(x.flatten(0, 1))[0].unflatten(0, x.shape[:2])
 
 
-def _change(x: Tensor) -> Tensor:
-    return x.diff(dim=2, prepend=x[:, :, :1])
+def _rises(x: Tensor, observed: Tensor, count: int) -> list[Tensor]:
+    """The change over each of the last `count` steps, or 0 unless both its ends were observed."""
+    rise = x.diff(dim=2, prepend=x[:, :, :1]) * observed * nn.functional.pad(observed, (1, -1))
+    return [nn.functional.pad(rise, (age, 0))[..., : x.shape[2]] for age in range(count)]
 
 
 class Member(nn.Module):
     attributes: Tensor
     no_flow: Tensor
+    reservoir_steps: Tensor
 
     def __init__(self, statics: Statics, pixel_features: int, future: int, width: int, dropout: float) -> None:
         super().__init__()
         self.future, half = future, width // 2
         self.register_buffer("attributes", statics.gauges[:, None], persistent=False)
         self.register_buffer("no_flow", statics.no_flow[:, None], persistent=False)
+        self.register_buffer("reservoir_steps", torch.tensor(RESERVOIR_STEPS)[:, None], persistent=False)
         self.embed, self.place = Embedding(statics.channels, half), nn.Linear(statics.gauges.shape[1], half)
         self.from_pixels = nn.Linear(pixel_features, half, bias=False) if pixel_features else None
         self.catchment, self.dropout = _lstm(half, width), Dropout(dropout)
         self.simulate = nn.Linear(width, 1 + len(RESERVOIR_STEPS))
-        self.assimilate = _lstm(8, half)
+        self.assimilate = _lstm(DRIVERS + 3, half)
         self.at_issue, self.at_target = nn.Linear(half + width, half), nn.Linear(width + 1, half, bias=False)
         self.at_lead = nn.Linear(3, half, bias=False)
         self.head = nn.Linear(half, CORRECTIONS + len(QUANTILES))
@@ -78,9 +83,8 @@ class Member(nn.Module):
 
         so_far = simulated[..., : seen.discharge.shape[2]]
         error = (seen.discharge - so_far).gather(2, seen.latest) * seen.freshness
-        rise = _change(error) * seen.observed * nn.functional.pad(seen.observed, (1, -1))
-        upstream, downstream = links[:, None] @ error
-        drivers = torch.stack([error, rise, nn.functional.pad(rise, (1, -1)), upstream, downstream], -1)
+        rises = [*_rises(error, seen.observed, 3), *_rises(seen.discharge, seen.observed, 2)]
+        drivers = torch.stack([error, *rises, *links[:, None] @ error], -1)
         context = torch.stack([so_far, seen.observed, seen.freshness], -1)
         memory = _along(self.assimilate, torch.cat([(3 * drivers).asinh(), context.asinh()], -1))
 
@@ -111,9 +115,8 @@ class Member(nn.Module):
         """A level, plus shares of the rain through linear reservoirs, so that a record storm gives a record flood."""
         level, shares = self.simulate(state).split([1, len(RESERVOIR_STEPS)], -1)
         step = torch.arange(rain.shape[2], dtype=rain.dtype, device=rain.device)
-        age, time = (step - step[:, None])[:, None], rain.new_tensor(RESERVOIR_STEPS)[:, None]
+        age, time = (step - step[:, None])[:, None], self.reservoir_steps
         # Cut off where denormal numbers would slow a CPU down.
         response = (-age.abs().minimum(20 * time) / time).exp() * (age >= 0) / (1 + time) ** 0.75
-        return level[..., 0] + (nn.functional.softplus(2 * shares - 2) * rain[..., None]).flatten(2) @ response.flatten(
-            0, 1
-        )
+        inflow = nn.functional.softplus(2 * shares - 2) * rain[..., None]
+        return level[..., 0] + inflow.flatten(2) @ response.flatten(0, 1)

@@ -13,6 +13,7 @@ from pipeline.errors import InputError
 from pipeline.inference.distribution import Forecasts
 from pipeline.terrain.graph import BasinGraph
 from pipeline.training.building import build_model, fitting_batch, network_of, trait
+from pipeline.training.calibration import stretched
 from pipeline.training.checkpoint import Checkpoint, load_checkpoint
 from pipeline.training.discharge import without_gauges
 from pipeline.training.engine import choose_kernels, forward
@@ -100,6 +101,8 @@ class Forecaster:
             samples, sample = np.unique(self.layout.anchored(steps), return_inverse=True)
             scaled = forward(self.model, cutter.cut(samples).inputs).cpu().numpy()
             scaled = scaled[sample, steps % self.layout.issues, :, :, 0] if self.streams else scaled[..., None]
+            if self.run.checkpoint.band_stretch is not None:
+                scaled[..., 1:] = stretched(scaled[..., 1:], self.run.checkpoint.band_stretch)
             parts.append(self.scaler.discharge.invert(scaled.swapaxes(1, 3)).swapaxes(1, 3).clip(0).astype(np.float32))
             done(len(steps))
         values = np.concatenate(parts)

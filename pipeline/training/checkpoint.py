@@ -30,6 +30,7 @@ class Checkpoint:
     optimiser: dict[str, Any]
     # The learning rate, the sampler's order and dropout's random state all follow from the seed and this.
     progress: dict[str, Any]
+    band_stretch: torch.Tensor | None = None  # (gauges, future) from the last validation, for a model with quantiles
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint, keep_old_as: Path | None = None) -> None:

@@ -10,8 +10,10 @@ from hpc.errors import ClusterError
 from hpc.group import Group
 from hpc.ranks import share
 from hpc.signals import StopRequest
-from pipeline.training.building import build_model, fitting_batch, network_of
-from pipeline.training.engine import Engine
+from pipeline.training.building import build_model, fitting_batch, network_of, trait
+from pipeline.training.calibration import STRETCHES, covered_counts, fit_stretch
+from pipeline.training.engine import Engine, forward
+from pipeline.training.losses import summed_loss
 from pipeline.training.plan import Plan
 from pipeline.training.samples import Batch
 from pipeline.training.windows import Feed
@@ -25,6 +27,12 @@ class EpochOrder:
     real: np.ndarray  # the same shape
     targets: np.ndarray  # (steps,) over all ranks
     windows: int  # over all ranks and steps
+
+
+@dataclass(frozen=True)
+class Validation:
+    loss: float
+    band_stretch: torch.Tensor | None
 
 
 class Learner:
@@ -84,16 +92,25 @@ class Learner:
         return sum(errors), cast
 
     @torch.no_grad()
-    def validate(self, stop: StopRequest) -> float | None:
-        """The mean loss, or None if a rank was told to stop."""
-        self.engine.model.eval()
-        error, targets = 0.0, 0.0
-        for first in range(0, len(self._val_samples), self.engine.micro_batch):
+    def validate(self, stop: StopRequest) -> Validation | None:
+        """None if a rank was told to stop."""
+        model, settings, size = self.engine.model.eval(), self.plan.settings, self.engine.micro_batch
+        shape = (len(self.plan.scaler.mean_discharge), settings.basin.window.future, len(STRETCHES) + 1)
+        error, targets, covered = 0.0, 0.0, torch.zeros(shape, device=self.group.device)
+        for first in range(0, len(self._val_samples), size):
             if stop.received:
                 break
-            batch = self._val.cut(self._val_samples[first : first + self.engine.micro_batch])
-            error, targets = error + self.engine.error(batch).item(), targets + batch.weight.sum().item()
+            batch = self._val.cut(self._val_samples[first : first + size])
+            output = forward(model, batch.inputs)
+            error += summed_loss(output, batch, settings.train).item()
+            targets += batch.weight.sum().item()
+            if trait(settings.model, "streams"):
+                covered += covered_counts(output, batch)
         error, targets, stopped = self.group.sum([error, targets, stop.received])
         if not math.isfinite(error):
             raise ClusterError("non-finite validation loss; checkpoints are intact; try a lower train.lr")
-        return None if stopped else error / targets
+        if stopped:
+            return None
+        if not trait(settings.model, "streams"):
+            return Validation(error / targets, None)
+        return Validation(error / targets, fit_stretch(self.group.sum_on_device(covered).cpu().numpy()))

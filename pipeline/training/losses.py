@@ -8,7 +8,7 @@ from models.interface import QUANTILES, StreamInputs
 from pipeline.conf.settings import Train
 from pipeline.training.samples import Batch
 
-HUBER_DELTA = 1.0
+HUBER_DELTA = 1.5
 PINBALL_WEIGHT = 0.1
 
 
@@ -21,7 +21,10 @@ def summed_loss(output: Tensor, batch: Batch, train: Train) -> Tensor:
     pinball = torch.stack(
         [over.relu() - level * over for level, over in zip(QUANTILES, miss.unbind(-1)[1:], strict=True)]
     )
-    return ((_of_miss(miss[..., 0], train.loss) + PINBALL_WEIGHT * pinball.mean(0)).mean(-1) * batch.weight).sum()
+    # Late leads are many and alike, and would outvote the first.
+    of_lead = torch.arange(1, batch.target.shape[-1] + 1, device=miss.device) ** -0.5
+    each = (_of_miss(miss[..., 0], train.loss) + PINBALL_WEIGHT * pinball.mean(0)).mean(-1)
+    return (each * batch.weight * (of_lead / of_lead.mean())).sum()
 
 
 def _of_miss(miss: Tensor, loss: str) -> Tensor:

@@ -88,6 +88,7 @@ class _Trainer:
         self._monitor: Monitor | None = None
         self._saved_at = time.monotonic()
         self.progress = Progress(**earlier.progress) if earlier else Progress()
+        self._band_stretch = earlier.band_stretch if earlier else None
         if earlier:
             learner.engine.model.load_state_dict(earlier.model)
             optimiser = learner.engine.optimiser
@@ -145,10 +146,11 @@ class _Trainer:
                 return False
 
         started = time.monotonic()
-        val_loss = learner.validate(self._stop)
-        if val_loss is None:
+        validation = learner.validate(self._stop)
+        if validation is None:
             self._save()
             return False
+        val_loss, self._band_stretch = validation.loss, validation.band_stretch
         train_loss = progress.error / max(int(order.targets.sum()), 1)
         seconds, rate = progress.seconds + time.monotonic() - started, order.windows / progress.seconds
         row = dict(zip(HISTORY_COLUMNS, [len(progress.history) + 1, train_loss, val_loss, seconds, rate], strict=True))
@@ -184,6 +186,7 @@ class _Trainer:
             model={name: value.cpu() for name, value in engine.model.state_dict().items()},
             optimiser={"state": {index: {k: v.cpu() for k, v in state.items()} for index, state in moments.items()}},
             progress=asdict(self.progress),
+            band_stretch=self._band_stretch,
         )
 
     def _write_history(self) -> None:
