@@ -36,6 +36,17 @@ def test_it_writes_quantiles_and_their_scores(shared_stream):
     assert row.coverage == pytest.approx(((low <= observed) & (observed <= high)).sum() / row["count"])
 
 
+def test_the_stored_stretch_widens_the_band_and_leaves_the_point_forecast(stream):
+    stored = torch.load(stream.run("s") / "best.pt")
+    before, band = forecasts(stream.run("s")), forecasts(stream.run("s"), "discharge_quantile")
+    torch.save(stored | {"band_stretch": 2 * stored["band_stretch"]}, stream.run("s") / "best.pt")
+    xr.testing.assert_identical(evaluated(stream, "s"), before)
+    wider, flowing = forecasts(stream.run("s"), "discharge_quantile"), band.values[..., 2] > 0
+    np.testing.assert_allclose(
+        *(own.diff("quantile").values[flowing][:, 2:] for own in (wider, 2 * band)), rtol=1e-3, atol=1e-4
+    )
+
+
 def test_a_chunks_targets_are_those_that_the_plan_counts_and_outages_hide_only_inputs(shared_stream):
     plan = make_plan(settle_batch(shared_stream.settings(*STREAM, "basin.window.future=17", "model.outages=1"), 1))
     learner = Learner(plan, Group(0, 1, torch.device("cpu")))
@@ -58,6 +69,8 @@ def test_the_rank_count_changes_only_the_rounding(stream):
         )
         assert done.returncode == 0, done.stderr
     np.testing.assert_allclose(losses(stream.run("two")), losses(stream.run("one")), rtol=1e-4)
+    stretches = [torch.load(stream.run(run) / "best.pt")["band_stretch"] for run in ("one", "two")]
+    torch.testing.assert_close(*stretches, rtol=0.01, atol=0)
     shared = forecasts(stream.run("two"))
     xr.testing.assert_allclose(evaluated(stream, "two", "basin.periods.test=[2020-02-13,2020-02-19]"), shared[72:])
 
@@ -72,6 +85,7 @@ def test_a_stopped_run_ends_with_the_same_weights(stream, monkeypatch):
         stream.call("train", *TRAIN, "run=stopped")
     stream.call("train", *TRAIN, "run=stopped")
     assert same_weights(stream.run("stopped") / "last.pt", stream.run("s") / "last.pt")
+    assert torch.equal(*(torch.load(stream.run(run) / "last.pt")["band_stretch"] for run in ("stopped", "s")))
 
 
 def test_later_discharge_changes_no_weight_and_no_earlier_forecast(stream):
