@@ -11,7 +11,7 @@ from models.interface import QUANTILES, Statics
 
 RESERVOIR_STEPS = (0.5, 1.5, 4, 12, 36, 108)
 DRIVERS = 8
-CORRECTIONS = DRIVERS + 2
+CORRECTIONS = DRIVERS + 3
 
 
 def lead_scale(future: int, like: Tensor) -> Tensor:
@@ -59,7 +59,7 @@ class Member(nn.Module):
         self.embed, self.place = Embedding(statics.channels, half), nn.Linear(statics.gauges.shape[1], half)
         self.from_pixels = nn.Linear(pixel_features, half, bias=False) if pixel_features else None
         self.catchment, self.dropout = _lstm(half, width), Dropout(dropout)
-        self.simulate = nn.Linear(width, 1 + len(RESERVOIR_STEPS))
+        self.level, self.shares = nn.Linear(width, 1), nn.Linear(width, len(RESERVOIR_STEPS))
         self.assimilate = _lstm(DRIVERS + 3, half)
         self.at_issue, self.at_target = nn.Linear(half + width, half), nn.Linear(width + 1, half, bias=False)
         self.at_lead = nn.Linear(3, half, bias=False)
@@ -78,8 +78,8 @@ class Member(nn.Module):
         x = self.embed(means) + self.place(self.attributes)
         state = _along(self.catchment, x if self.from_pixels is None else x + self.from_pixels(pixels))
         # One mask for all steps: a new one at each would put noise into the errors that the correction reads.
-        state = state * self.dropout(torch.ones_like(state[:, :, :1]))
-        simulated = self._simulate(state, means[..., 0])
+        whole, state = state, state * self.dropout(torch.ones_like(state[:, :, :1]))
+        simulated = self.level(state)[..., 0] + self._routed(whole, means[..., 0])
 
         so_far = simulated[..., : seen.discharge.shape[2]]
         error = (seen.discharge - so_far).gather(2, seen.latest) * seen.freshness
@@ -98,10 +98,13 @@ class Member(nn.Module):
         hidden = hidden + self.at_issue(torch.cat([memory[:, :, issued], state[:, :, issued]], -1))[:, :, :, None]
         hidden = (hidden + self.at_lead(torch.stack([2 * scale, lead.log() / 2, 2 / lead], -1))).relu()
         outputs = self.head(hidden).unbind(-1)
-        kept, *gains, bias, follow = outputs[:CORRECTIONS]
+        kept, relative, *gains, bias, follow = outputs[:CORRECTIONS]
         error, *others = drivers[:, :, issued, None].unbind(-1)
         target, now = ahead(simulated), simulated[:, :, issued, None]
         correction = bias * scale + sum(gain * driver for gain, driver in zip(gains, others, strict=True))
+        # An error made at a flood's peak recedes with the flood; kept whole, it would come back as a second peak.
+        then, at_issue = ((flow.detach() - self.no_flow[..., None]).clamp(min=0) + 0.2 for flow in (target, now))
+        error = error.lerp(error * (then / at_issue).clamp(max=1), (relative + 1).sigmoid())
         point = target + error * (kept + 4 - 4 * scale).sigmoid() + follow.tanh() * (target - now) / 2 + correction
 
         # The band grows with the flow and its change, and its loss does not move the point forecast.
@@ -111,12 +114,14 @@ class Member(nn.Module):
         offsets = steps - steps[..., len(QUANTILES) // 2, None] + middle[..., None]
         return torch.cat([point[..., None], point.detach()[..., None] + (level * scale / 4)[..., None] * offsets], -1)
 
-    def _simulate(self, state: Tensor, rain: Tensor) -> Tensor:
-        """A level, plus shares of the rain through linear reservoirs, so that a record storm gives a record flood."""
-        level, shares = self.simulate(state).split([1, len(RESERVOIR_STEPS)], -1)
+    def _routed(self, state: Tensor, rain: Tensor) -> Tensor:
+        """Shares of the rain through linear reservoirs, so that a record storm gives a record flood.
+
+        The shares are convex in the state, so with dropout they would be larger in training than afterwards.
+        """
         step = torch.arange(rain.shape[2], dtype=rain.dtype, device=rain.device)
         age, time = (step - step[:, None])[:, None], self.reservoir_steps
         # Cut off where denormal numbers would slow a CPU down.
         response = (-age.abs().minimum(20 * time) / time).exp() * (age >= 0) / (1 + time) ** 0.75
-        inflow = nn.functional.softplus(2 * shares - 2) * rain[..., None]
-        return level[..., 0] + inflow.flatten(2) @ response.flatten(0, 1)
+        inflow = nn.functional.softplus(2 * self.shares(state) - 2) * rain[..., None]
+        return inflow.flatten(2) @ response.flatten(0, 1)

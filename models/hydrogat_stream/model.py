@@ -31,7 +31,7 @@ class HydroGatStream(nn.Module):
         attention_window: int = 8,
         dropout: float = 0.1,
         pixel_width: int = 8,
-        members: int = 3,
+        members: int = 4,
         graph: bool = True,
     ) -> None:
         super().__init__()

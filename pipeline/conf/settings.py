@@ -78,7 +78,7 @@ class Model(Section):
     views: Views = Views()
     pixel_width: PositiveInt = 8
     """hydrogat_stream: hidden features at each node; `width` is that at the gauges."""
-    members: PositiveInt = 3
+    members: PositiveInt = 4
     """hydrogat_stream: how many gauge models are trained side by side and averaged."""
     graph: bool = True
     """hydrogat_stream: false leaves catchment means, and no edges."""
