@@ -11,8 +11,7 @@ from pipeline.report.hydrographs import Hydrographs
 from pipeline.report.page import Table, gauge_labels
 from pipeline.report.verdict import listed
 from pipeline.store.prepared import Prepared
-
-AREA_TOLERANCE = 0.25  # as in the terrain's check, whose module needs GIS libraries
+from pipeline.terrain.graph import AREA_TOLERANCE
 
 
 def gauge_flags(prepared: Prepared, series: Hydrographs) -> dict[str, np.ndarray]:

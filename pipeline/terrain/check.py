@@ -8,9 +8,8 @@ import pandas as pd
 from pipeline.conf.terrain import Terrain
 from pipeline.errors import InputError
 from pipeline.sources.gauges import GaugeTable
-from pipeline.terrain.graph import BasinGraph, Footprint, GaugeSites
+from pipeline.terrain.graph import AREA_TOLERANCE, BasinGraph, Footprint, GaugeSites
 from pipeline.terrain.routing import Drainage
-from pipeline.terrain.snapping import AREA_TOLERANCE
 
 _MISNESTED = "wrong nesting"
 

@@ -8,7 +8,7 @@ import shapely
 from pipeline.sources.dams import DamTable
 from pipeline.sources.gauges import GaugeTable
 from pipeline.terrain import snapping
-from pipeline.terrain.graph import DamSites, GaugeSites, first_gauge_below
+from pipeline.terrain.graph import AREA_TOLERANCE, DamSites, GaugeSites, first_gauge_below
 from pipeline.terrain.routing import NEIGHBOURS, Drainage
 from pipeline.terrain.upscaling import Nodes, lon_lat
 
@@ -78,7 +78,7 @@ def _snap(near: snapping.Surroundings, stated_km2: float, drainage: Drainage) ->
     area = drainage.upstream_km2.flat[cells]
     if np.isnan(stated_km2):
         return int(cells[snapping.nearest_stream(area, distance, drainage.cell_km2.flat[cells[0]])])
-    fits = np.abs(area / stated_km2 - 1) <= snapping.AREA_TOLERANCE
+    fits = np.abs(area / stated_km2 - 1) <= AREA_TOLERANCE
     cost = np.abs(np.log(area / stated_km2)) + distance / near.radius_km
     return int(cells[np.where(fits | ~fits.any(), cost, np.inf).argmin()])
 

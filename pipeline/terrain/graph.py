@@ -5,6 +5,8 @@ from dataclasses import dataclass, field
 
 import numpy as np
 
+AREA_TOLERANCE = 0.25  # of a drainage area, against the stated one
+
 
 @dataclass(frozen=True)
 class GaugeSites:

@@ -7,8 +7,8 @@ import numpy as np
 from pipeline.errors import InputError
 from pipeline.sources.gauges import GaugeTable
 from pipeline.sources.raster import Lattice, Raster
+from pipeline.terrain.graph import AREA_TOLERANCE
 
-AREA_TOLERANCE = 0.25
 # Moving the whole snap distance must buy a 10% better area.
 DISTANCE_COST = 0.1
 STREAM_KM2, STREAM_CELLS = 0.5, 5
