@@ -4,7 +4,7 @@ import time
 
 import numpy as np
 
-from pipeline.conf.settings import Views
+from pipeline.conf.learning import Views
 from pipeline.training.views import dtw_distances
 
 discharge = np.random.default_rng(0).normal(size=(4 * 153 * 24, 33)).cumsum(0)

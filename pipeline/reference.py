@@ -2,10 +2,11 @@
 
 import json
 
+from pipeline.conf.learning import Model, Train
 from pipeline.conf.load import flattened
 from pipeline.conf.recipes import RECIPES
 from pipeline.conf.schema import Key, keys
-from pipeline.conf.settings import Model, Settings, Train
+from pipeline.conf.settings import Settings
 from pipeline.console import COMMANDS, command_module, settings_class
 
 INTRODUCTION = """# Configuration

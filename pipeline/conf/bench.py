@@ -4,8 +4,9 @@ from typing import Literal
 
 from pydantic import PositiveInt
 
+from pipeline.conf.learning import Model
 from pipeline.conf.section import Section
-from pipeline.conf.settings import Device, Model
+from pipeline.conf.settings import Device
 from pipeline.conf.speed import Speed
 
 

@@ -8,9 +8,9 @@ from typing import Any, TypeVar
 import yaml
 from pydantic import BaseModel, ValidationError
 
+from pipeline.conf.learning import Model
 from pipeline.conf.recipes import RECIPES, Tree
 from pipeline.conf.schema import explain, nearest
-from pipeline.conf.settings import Model
 from pipeline.errors import InputError, reading
 
 PACKAGED = Path(__file__).parent / "basins"

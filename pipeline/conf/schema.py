@@ -9,8 +9,8 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
+from pipeline.conf.learning import Model
 from pipeline.conf.recipes import RECIPES
-from pipeline.conf.settings import Model
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ import numpy as np
 import torch
 
 from pipeline.conf.basin import Window, step_seconds
-from pipeline.conf.settings import Model, Settings
+from pipeline.conf.learning import Model
+from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.inference.distribution import Forecasts
 from pipeline.terrain.graph import BasinGraph

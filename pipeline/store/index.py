@@ -30,11 +30,20 @@ class Index:
     summaries: dict[str, np.ndarray]
     graph_fingerprint: str
     inputs: dict[str, str]
-    basin_settings: list[dict[str, Any]]  # those used, and those of the basin file alone
+    basin_settings: list[dict[str, Any]]  # `made_with` and `as_filed`, as they are stored
     simulated: bool
     # (gauges, the rain's stations, zones or grid cells): each one's share of each catchment. Not in version 1.
     rain_stations: np.ndarray | None = None
     method: int = 1
+
+    @property
+    def made_with(self) -> dict[str, Any]:
+        return self.basin_settings[0]
+
+    @property
+    def as_filed(self) -> dict[str, Any]:
+        """The basin file's own settings, without preprocessing's arguments."""
+        return self.basin_settings[1]
 
     def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
         """Issue times whose horizon lies in the period and whose window has forcing; and how many had none."""

@@ -56,7 +56,7 @@ class Prepared:
 
     def overrides(self, basin: Basin) -> dict[str, Any]:
         """The settings that these files were made with, where they differ from `basin`'s. None is the default."""
-        wanted, made = shaping_settings(basin), self.index.basin_settings[0]
+        wanted, made = shaping_settings(basin), self.index.made_with
         return {key: made.get(key) for key in sorted(wanted | made) if wanted.get(key) != made.get(key)}
 
     def remarks(self, basin: Basin) -> list[str]:
@@ -72,7 +72,7 @@ class Prepared:
 
     def require_matching(self, basin: Basin) -> None:
         """Refuse settings that these files were not made for. Preprocessing's overrides need not be repeated."""
-        as_filed = shaping_settings(basin) == self.index.basin_settings[1]
+        as_filed = shaping_settings(basin) == self.index.as_filed
         for key, was in self.overrides(basin).items():
             if not as_filed or basin.was_typed(key) or key == "basin.step":
                 was, now = (

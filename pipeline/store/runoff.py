@@ -60,9 +60,7 @@ class Replay:
 
     def __init__(self, prepared: Prepared) -> None:
         self._prepared, graph, index = prepared, prepared.graph, prepared.index
-        made_with = {
-            key.split(".")[2]: v for key, v in index.basin_settings[0].items() if key.startswith("basin.runoff.")
-        }
+        made_with = {key.split(".")[2]: v for key, v in index.made_with.items() if key.startswith("basin.runoff.")}
         self.model, self._next = RunoffModel(Runoff(**made_with), index.step_s, graph.lon, graph.lat), index.steps.stop
         self._weather: Weather = {}
 

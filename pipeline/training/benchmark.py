@@ -20,7 +20,7 @@ from hpc.memory import peak_gib
 from models.interface import Inputs, Network, Statics, StreamInputs
 from pipeline.conf.basin import Window
 from pipeline.conf.bench import BenchSettings
-from pipeline.conf.settings import Model, Train
+from pipeline.conf.learning import Model, Train
 from pipeline.terrain.graph import first_gauge_below
 from pipeline.training.building import build_model, fitting_batch, require_buildable, trait
 from pipeline.training.capture import EAGER_CALLS, map_tensors

@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from models import REGISTRY
 from models.interface import Network, Statics
 from pipeline.conf.basin import Window
-from pipeline.conf.settings import Model
+from pipeline.conf.learning import Model
 from pipeline.errors import InputError
 from pipeline.terrain.graph import BasinGraph
 from pipeline.training.scaler import Scaler

@@ -9,7 +9,7 @@ from typing import Any
 
 import torch
 
-from pipeline.conf.settings import Model, Train
+from pipeline.conf.learning import Model, Train
 from pipeline.errors import reading
 from pipeline.files import atomic
 from pipeline.store.hdf5 import require_known_format

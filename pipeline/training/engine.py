@@ -11,7 +11,7 @@ from hpc.gradients import GradientSum
 from hpc.group import Group
 from models import kernels
 from models.interface import Inputs, StreamInputs
-from pipeline.conf.settings import Train
+from pipeline.conf.learning import Train
 from pipeline.conf.speed import Speed
 from pipeline.errors import InputError
 from pipeline.training.capture import Captured

@@ -7,7 +7,7 @@ from torch.utils.flop_counter import FlopCounterMode
 
 from hpc.gradients import clock
 from models import kernels
-from pipeline.conf.settings import Model
+from pipeline.conf.learning import Model
 from pipeline.training.engine import Engine
 from pipeline.training.samples import Batch
 

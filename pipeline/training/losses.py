@@ -5,7 +5,7 @@ from torch import Tensor, nn
 
 from models.hydrogat_stream.gauges import lead_scale
 from models.interface import QUANTILES, StreamInputs
-from pipeline.conf.settings import Train
+from pipeline.conf.learning import Train
 from pipeline.training.samples import Batch
 
 HUBER_DELTA = 1.5

@@ -8,7 +8,7 @@ from torch import Tensor
 
 from models.interface import Inputs, StreamInputs
 from pipeline.conf.basin import Window
-from pipeline.conf.settings import Model
+from pipeline.conf.learning import Model
 from pipeline.terrain.graph import BasinGraph
 from pipeline.training.building import trait
 

@@ -12,7 +12,8 @@ import torch
 from hpc.group import Group
 from hpc.lock import FolderLock
 from hpc.signals import StopRequest
-from pipeline.conf.settings import Settings, Train
+from pipeline.conf.learning import Train
+from pipeline.conf.settings import Settings
 from pipeline.files import remove_partials, write_csv
 from pipeline.training.checkpoint import Checkpoint, save_checkpoint
 from pipeline.training.learner import Learner

@@ -5,7 +5,7 @@ import itertools
 import numpy as np
 import pandas as pd
 
-from pipeline.conf.settings import Views
+from pipeline.conf.learning import Views
 from pipeline.terrain.graph import BasinGraph
 
 VIEW_NAMES = ("river", "dynamic", "shared_dam", "shared_rain", "second_order", "correlation")

@@ -7,7 +7,7 @@ import torch
 from torch import Tensor
 
 from models.interface import Inputs, StreamInputs
-from pipeline.conf.settings import Model
+from pipeline.conf.learning import Model
 from pipeline.training.building import trait
 from pipeline.training.discharge import carried_forward
 from pipeline.training.samples import Batch, Layout, Record

@@ -4,7 +4,7 @@ import torch
 
 from hpc.group import Group
 from pipeline.conf.basin import Window
-from pipeline.conf.settings import Model, Train
+from pipeline.conf.learning import Model, Train
 from pipeline.training.benchmark import random_case
 from pipeline.training.building import build_model
 from pipeline.training.capture import map_tensors

@@ -7,7 +7,7 @@ from models.graph_convolution import Chebyshev, Diffusion, adjacency
 from models.hydrogat.ablations import proximity
 from models.interface import Inputs, Network
 from pipeline.conf.basin import Window
-from pipeline.conf.settings import Model
+from pipeline.conf.learning import Model
 from pipeline.training.building import build_model, trait
 
 DOWNSTREAM = torch.tensor([2, 2, 3, 4, -1])

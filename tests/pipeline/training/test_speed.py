@@ -12,8 +12,8 @@ from models import REGISTRY, kernels
 from pipeline import bench
 from pipeline.conf.basin import Window
 from pipeline.conf.bench import BenchSettings
+from pipeline.conf.learning import Model
 from pipeline.conf.load import load
-from pipeline.conf.settings import Model
 from pipeline.conf.speed import Speed
 from pipeline.errors import InputError
 from pipeline.training import benchmark, building, capture

@@ -3,7 +3,7 @@ from types import SimpleNamespace
 import numpy as np
 import pytest
 
-from pipeline.conf.settings import Views
+from pipeline.conf.learning import Views
 from pipeline.terrain.graph import BasinGraph
 from pipeline.training.views import VIEW_NAMES, dtw_distances, gauge_views
 
