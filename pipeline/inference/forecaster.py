@@ -13,11 +13,11 @@ from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.inference.distribution import Forecasts
 from pipeline.terrain.graph import BasinGraph
-from pipeline.training.building import build_model, fitting_batch, network_of, trait
+from pipeline.training.building import build_model, fitting_batch, trait
 from pipeline.training.calibration import stretched
 from pipeline.training.checkpoint import Checkpoint, load_checkpoint
 from pipeline.training.discharge import without_gauges
-from pipeline.training.engine import choose_kernels, forward
+from pipeline.training.engine import choose_kernels, forward, network_of
 from pipeline.training.samples import Layout, Record
 from pipeline.training.scaler import Scaler
 from pipeline.training.windows import Chunks, Feed, Windows

@@ -6,7 +6,7 @@ from typing import Any
 
 import numpy as np
 import torch
-from torch import Tensor, nn
+from torch import nn
 
 from models import REGISTRY
 from models.interface import Network, Statics
@@ -49,14 +49,7 @@ def require_buildable(settings: Model, nodes: int) -> None:
         raise InputError(f"{settings.name} takes at most {most:,} nodes, not {nodes:,}; raise basin.terrain.cell_km")
 
 
-def network_of(graph: BasinGraph, views: dict[str, Tensor] | None = None, scaler: Scaler | None = None) -> Network:
-    arrays = (graph.downstream, graph.gauges.node, graph.gauges.downstream, graph.attributes["to_outlet_km"])
-    downstream, gauge_node, gauge_downstream, to_outlet_km = map(torch.as_tensor, arrays)
-    statics = _statics(graph, scaler) if scaler else None
-    return Network(downstream, gauge_node, gauge_downstream, to_outlet_km, views or {}, statics)
-
-
-def _statics(graph: BasinGraph, scaler: Scaler) -> Statics:
+def statics_of(graph: BasinGraph, scaler: Scaler) -> Statics:
     known, area_km2, mean = graph.attributes, graph.gauges.area_km2, scaler.mean_discharge.clip(1e-6)
     flat = np.zeros(len(graph.downstream))  # flow directions alone give no relief
     nodes = np.array(

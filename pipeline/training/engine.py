@@ -10,19 +10,29 @@ from torch import Tensor, nn
 from hpc.gradients import GradientSum
 from hpc.group import Group
 from models import kernels
-from models.interface import Inputs, StreamInputs
+from models.interface import Inputs, Network, StreamInputs
 from pipeline.conf.learning import Train
 from pipeline.conf.speed import Speed
 from pipeline.errors import InputError
+from pipeline.terrain.graph import BasinGraph
+from pipeline.training.building import statics_of
 from pipeline.training.capture import Captured
 from pipeline.training.losses import summed_loss
 from pipeline.training.samples import Batch
+from pipeline.training.scaler import Scaler
 
 
 class Outcome(NamedTuple):
     errors: list[float]  # each rank's summed loss
     gradient_norm: float
     votes: list[bool]  # which of them any rank cast
+
+
+def network_of(graph: BasinGraph, views: dict[str, Tensor] | None = None, scaler: Scaler | None = None) -> Network:
+    arrays = (graph.downstream, graph.gauges.node, graph.gauges.downstream, graph.attributes["to_outlet_km"])
+    downstream, gauge_node, gauge_downstream, to_outlet_km = map(torch.as_tensor, arrays)
+    statics = statics_of(graph, scaler) if scaler else None
+    return Network(downstream, gauge_node, gauge_downstream, to_outlet_km, views or {}, statics)
 
 
 def choose_kernels(speed: Speed, device: torch.device) -> None:

@@ -10,9 +10,9 @@ from hpc.errors import ClusterError
 from hpc.group import Group
 from hpc.ranks import share
 from hpc.signals import StopRequest
-from pipeline.training.building import build_model, fitting_batch, network_of, trait
+from pipeline.training.building import build_model, fitting_batch, trait
 from pipeline.training.calibration import STRETCHES, covered_counts, fit_stretch
-from pipeline.training.engine import Engine, forward
+from pipeline.training.engine import Engine, forward, network_of
 from pipeline.training.losses import summed_loss
 from pipeline.training.plan import Plan
 from pipeline.training.samples import Batch
