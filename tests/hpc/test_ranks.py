@@ -112,9 +112,12 @@ def test_mpi_ranks_write_the_same_shards_as_one_process(tiny):
     assert done.returncode == 0, done.stderr
     serial, shared = (sorted((tiny.root / out / "tiny/shards").iterdir()) for out in ("out", "mpi"))
     assert [path.name for path in shared] == [path.name for path in serial]
-    for one, other in zip(serial[1:], shared[1:], strict=True):
+    for one, other in zip(serial, shared, strict=True):
         with h5py.File(one) as expected, h5py.File(other) as found:
-            assert all(found[name][:].tobytes() == expected[name][:].tobytes() for name in expected)
+            expected.visit((names := []).append)
+            datasets = [name for name in names if isinstance(expected[name], h5py.Dataset)]
+            assert datasets
+            assert all(found[name][:].tobytes() == expected[name][:].tobytes() for name in datasets)
 
 
 def test_bad_input_under_mpi_ends_every_rank_with_one_message(tiny):
