@@ -100,6 +100,9 @@ class Member(nn.Module):
         outputs = self.head(hidden).unbind(-1)
         kept, relative, *gains, bias, follow = outputs[:CORRECTIONS]
         error, *others = drivers[:, :, issued, None].unbind(-1)
+        # A neighbour's error takes time to arrive. At the first leads it only adds noise to a gauge that is observed.
+        arrived = 1 - seen.freshness[:, :, issued, None] * (1 - scale.square())
+        others[-2:] = (neighbours * arrived for neighbours in others[-2:])
         target, now = ahead(simulated), simulated[:, :, issued, None]
         correction = bias * scale + sum(gain * driver for gain, driver in zip(gains, others, strict=True))
         # An error made at a flood's peak recedes with the flood; kept whole, it would come back as a second peak.
