@@ -44,7 +44,7 @@ def test_a_folder_name_cannot_escape_into_the_script(tiny, capsys):
     ("arguments", "message"),
     [
         (["nodes=16", "train.batch=8"], "multiple of the 64 ranks, such as 64"),
-        (["basin.name=unprepared"], "run pipeline.preprocess first"),
+        (["basin.name=unprepared"], "no such file; run pipeline.preprocess"),
         (["out=/proc/results"], "cannot be written"),
         (["run=hydrogat", "seed=3"], "holds a different run"),
         (["sweep.train.lr=[0.1,fast]"], "train.lr=fast"),
