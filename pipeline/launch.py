@@ -15,6 +15,7 @@ from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.fetching.missing import require_raw_files
 from pipeline.inference.hindcast import checked_runs
+from pipeline.training.building import require_buildable
 from pipeline.training.run import latest_checkpoint, plan_run, settle_run
 
 _LAUNCH_KEYS = ("launcher", "nodes", "tasks_per_node", "site", "slurm", "sweep", "dry_run")
@@ -131,6 +132,9 @@ def _check(stages: list[str], settings: Settings, arguments: list[str], ranks: i
     if stages[0] == "preprocess":
         require_raw_files(settings.basin, arguments)
         if "train" in stages:
+            require_buildable(settings.model, nodes=1)
+            if settings.model.physics and not settings.basin.runoff.enabled:
+                raise InputError("basin.runoff.enabled=false: the model reads its channels; add model.physics=false")
             batch = settle_run(settings, ranks, latest_checkpoint(settings.run_folder, cli.say)[0]).train.batch
             cli.say(f"{settings.run_folder}: {ranks} ranks, batch {batch}; preprocessing settles the steps per epoch")
     elif stages[0] == "train":

@@ -31,7 +31,7 @@ class Views(Section):
 
 class Model(Section):
     name: str = Field(default="hydrogat_stream", json_schema_extra={"enum": list(REGISTRY)})
-    """Also written as model=NAME."""
+    """Also written as model=NAME. The default is hydrogat for recipe=paper and for pipeline.scaling."""
     width: PositiveInt = 32
     """Hidden features."""
     heads: PositiveInt = 2
@@ -106,9 +106,7 @@ class Train(Section):
     order: Literal["random", "sequential"] = "random"
     """Order of the windows within a lane."""
     batch: PositiveInt | None = None
-    """Global batch, a multiple of the ranks; by default the least from least_batch up, or for `paper` 8 per rank."""
-    least_batch: PositiveInt = 8
-    """See train.batch."""
+    """Global batch, a multiple of the ranks; by default the least from 8 up, or for `paper` 8 per rank."""
     micro_batch: PositiveInt | None = None
     """Most windows in one pass; by default what fits the device."""
     loss: Literal["mse", "mae", "huber"] = "mse"

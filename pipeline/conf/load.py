@@ -55,7 +55,7 @@ def load(settings: type[S], arguments: Sequence[str]) -> S:
         tree = {"basin": _read_basin(basin_file)}
         context = {"locate": _locator(folders, set(given.values())), "typed_keys": list(given)}
     if "model" in settings.model_fields:
-        if given.get("recipe") == "paper":
+        if given.get("recipe") == "paper" or "gpus" in settings.model_fields:  # it is hydrogat that needs many GPUs
             tree["model"] = {"name": "hydrogat"}
         chosen = _merged(tree, overrides).get("model")
         model = str(chosen.get("name", Model().name) if isinstance(chosen, dict) else Model().name)

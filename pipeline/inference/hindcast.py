@@ -18,6 +18,7 @@ from pipeline.inference.scenario import Weather, history_steps, needs_runoff_ahe
 from pipeline.store.graph import read_footprint
 from pipeline.store.prepared import GRAPH, Prepared, open_prepared
 from pipeline.store.runoff import Replay
+from pipeline.training.building import trait
 from pipeline.training.discharge import carried_forward, period_rows, visible_discharge, without_gauges
 from pipeline.training.monitor import progress_bar
 
@@ -69,6 +70,11 @@ def checked_runs(settings: Settings) -> tuple[list[TrainedRun], Prepared]:
             raise InputError(f"{run.path}: needs {', '.join(sorted(absent))}, which the basin no longer has")
         if (evaluate.rain_noise_mm or evaluate.rain == "archived") and run.model.future_rain == "none":
             raise InputError(f"{run.path}: reads no forecast rain, so evaluate.rain and its noise would change nothing")
+        if evaluate.rain != "observed" and trait(run.model, "streams") and "runoff" in run.channels:
+            raise InputError(
+                f"{run.path}: reads the forcing runoff ahead, which would give away the rain that "
+                f"evaluate.rain={evaluate.rain} replaces; train without it, by model.forcing"
+            )
         for name in PERIOD_NAMES[: PERIOD_NAMES.index(evaluate.period)]:
             seen = getattr(Periods(**run.checkpoint.config["basin"]["periods"]), name)
             if first <= seen[1] and seen[0] <= last:

@@ -79,7 +79,8 @@ def issue(settings: ForecastSettings, device: torch.device) -> LiveForecast:
             rain = np.zeros_like(values["rain"][None, history:])
         else:
             rain = _own_rain(values["rain"][None, history:], notes)
-        notes += _fill_weather_ahead(values, steps[history:], basin.step_s, forecasters[0].scaler.climate)
+        climate = max((one.scaler.climate for one in forecasters), key=len)
+        notes += _fill_weather_ahead(values, steps[history:], basin.step_s, climate)
         runoff, warm = None, None
         if physics:
             runoff = RunoffModel(Runoff(**trained["runoff"]), basin.step_s, graph.lon, graph.lat)

@@ -10,6 +10,7 @@ from matplotlib.figure import Figure
 
 from pipeline.conf.settings import ScalingSettings
 from pipeline.files import atomic, write_csv, write_text
+from pipeline.training.building import trait
 from pipeline.training.timing import Timing
 
 PARTS = {"data": "data", "compute": "compute", "all_reduce": "all-reduce"}
@@ -94,6 +95,8 @@ def _page(settings: ScalingSettings, table: pd.DataFrame, unit: str) -> str:
         f"{settings.warmup} steps of warm-up. An epoch is one pass over every training window, and its node-hours "
         "follow from the rate. The parts of a step are timed in further steps and averaged over the ranks; "
         "all-reduce includes waiting for the slowest rank."
+    ) + " For this model a window is a whole chunk, and one starts at every step." * bool(
+        trait(settings.model, "streams")
     )
     notes = [
         f"- {name.capitalize()}: {value}" + (f" (on {', '.join(map(str, rows.gpus))})" * (len(rows) < len(done)))

@@ -43,10 +43,12 @@ class Prepared:
     def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
         """As `Index.issue_steps`, but a period without any is an error."""
         if absent := [name for name in forcings if name not in self.index.shards]:
-            what = "channels of the runoff model" if absent[0] in CHANNELS else absent[0]
-            raise InputError(
-                f"{self.folder}: has no {what}; {_AGAIN}{' with basin.runoff.enabled=true' * (absent[0] in CHANNELS)}"
-            )
+            if absent[0] in CHANNELS:
+                raise InputError(
+                    f"{self.folder}: has no channels of the runoff model; {_AGAIN} with basin.runoff.enabled=true, "
+                    "or train with model.physics=false"
+                )
+            raise InputError(f"{self.folder}: has no {absent[0]}; {_AGAIN}, or give basin.forcing.{absent[0]}=null")
         steps, left_out = self.index.issue_steps(basin, period, forcings)
         if not len(steps):
             needs = f"{basin.window.past} past and {basin.window.future} future steps"

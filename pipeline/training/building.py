@@ -40,7 +40,7 @@ def require_buildable(settings: Model, nodes: int) -> None:
     """An ablation that switched nothing would pass for a finding."""
     used = {*_FOR_ANY_MODEL, *_options(settings), *["views"] * bool(trait(settings, "needs_views"))}
     if trait(settings, "streams"):
-        used = used - {"future_rain"} | {"warm_up", "chunk", "outages"}
+        used = used - {"future_rain", "anchor"} | {"warm_up", "chunk", "outages"}
     for key in settings.model_dump(exclude_defaults=True, exclude=used):
         raise InputError(f"model.{key}: is not a setting of {settings.name}")
     if settings.fusion != "alpha" and not settings.catchment_edges:

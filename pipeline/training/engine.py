@@ -46,7 +46,7 @@ def forward(model: nn.Module, inputs: Inputs | StreamInputs, *target: Tensor) ->
     if not inputs.forcing.is_cuda:
         return model(inputs, *target)
     with torch.autocast("cuda", torch.bfloat16, cache_enabled=not torch.cuda.is_current_stream_capturing()):
-        return model(inputs, *target)
+        return model(inputs, *target).float()
 
 
 class Engine:

@@ -18,7 +18,7 @@ from pipeline.training.samples import Layout
 from pipeline.training.scaler import Scaler
 from pipeline.training.views import gauge_views
 
-PAPER_BATCH_PER_RANK = 8
+PAPER_BATCH_PER_RANK = LEAST_BATCH = 8
 
 
 @dataclass(frozen=True)
@@ -57,7 +57,7 @@ class Plan:
 
 def settle_batch(settings: Settings, ranks: int, stored: int | None = None) -> Settings:
     """The given batch, else the one that the run began with, else a default that suits the ranks."""
-    default = ranks * (PAPER_BATCH_PER_RANK if settings.recipe == "paper" else -(-settings.train.least_batch // ranks))
+    default = ranks * (PAPER_BATCH_PER_RANK if settings.recipe == "paper" else -(-LEAST_BATCH // ranks))
     batch = settings.train.batch or stored or default
     if batch % ranks:
         raise InputError(
@@ -82,6 +82,8 @@ def make_plan(settings: Settings) -> Plan:
     if train.val_windows and len(val_samples) > train.val_windows:
         val_samples = val_samples[np.linspace(0, len(val_samples) - 1, train.val_windows).astype(int)]
     val_steps = np.intersect1d(val_steps, val_samples[:, None] + layout.issue_offsets(training=True))
+    if not len(val_steps):
+        raise InputError(f"basin.periods.val: is too short for a horizon of {basin.window.future} steps")
 
     train_discharge, val_discharge = (
         without_gauges(visible_discharge(index, basin, period), gauges.id, train.withhold, "train.withhold")
@@ -95,7 +97,9 @@ def make_plan(settings: Settings) -> Plan:
     summaries: dict[str, np.ndarray] = {name: index.summaries[name][season] for name in names}
     scaler = Scaler.fit(summaries, train_discharge[season], gauges.area_km2, train.scaling)
     if trait(settings.model, "streams"):
-        ahead = {name: index.summaries[name][season] for name in basin.forcing if name != "rain"}
+        ahead = {
+            name: index.summaries[name][season] for name in basin.forcing if name != "rain" and name in index.summaries
+        }
         climate = {str(name): fit_climate(own, season + index.steps.start, basin.step_s) for name, own in ahead.items()}
         scaler = replace(scaler, climate=climate)
     imputation = None

@@ -18,7 +18,7 @@ from pipeline.training.transfer import source_of
 
 BEST, LAST, PREVIOUS = "best.pt", "last.pt", "previous.pt"
 _DEFINING = ("seed", "model.", "train.", "basin.step", "basin.periods.", "basin.months", "basin.window.")
-FREE_ON_RESUME = ("train.micro_batch", "train.least_batch", "train.checkpoint_minutes")
+FREE_ON_RESUME = ("train.micro_batch", "train.checkpoint_minutes")
 
 
 def config_of(settings: Settings) -> dict[str, Any]:

@@ -9,6 +9,8 @@ import torch
 # Forecasts stop at 20 times the largest training flow: the exponential turns a small error into an absurd flood.
 MOST_LOG_EXCESS = 3.0
 LEAST_VARIATION = 0.1
+# A gauge that was dry in training may flow later. Its scale is at least this share of the basin's usual, per area.
+LEAST_SHARE, LEAST_M3S_PER_KM2 = 0.05, 1e-5
 SKEWED = ("rain", "runoff", "surface_runoff", "percolation")
 
 
@@ -71,9 +73,13 @@ class Scaler:
         # A gauge with no record takes the others' flow per unit area.
         statistics[:, ~known] = np.median(statistics[:, known] / area_km2[known], 1)[:, None] * area_km2[~known]
         low, high, mean, spread = statistics
+
+        def floored(span: np.ndarray) -> np.ndarray:
+            return np.maximum(span, area_km2 * max(LEAST_SHARE * np.median(span / area_km2), LEAST_M3S_PER_KM2))
+
         if scaling == "standard":
-            return cls(forcing, Scale(mean, np.maximum(spread, LEAST_VARIATION * mean).clip(1e-6), False), mean)
-        return cls(forcing, between(low, high, True), mean)
+            return cls(forcing, Scale(mean, floored(np.maximum(spread, LEAST_VARIATION * mean)), False), mean)
+        return cls(forcing, between(low, low + floored(high - low), True), mean)
 
     def state(self) -> dict[str, Any]:
         return {

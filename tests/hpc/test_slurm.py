@@ -131,7 +131,7 @@ def test_the_job_script_trains_an_epoch_of_cance(real_data, tmp_path):
 def test_the_smoke_preprocessing_and_evaluation_jobs_run(tiny, monkeypatch):
     monkeypatch.setenv("SLURM_MPI_TYPE", "pmi2")
     for script, arguments, expected in (
-        ("smoke_2node", QUICK, "NSE by gauge"),
+        ("smoke_2node", [*QUICK, "model=hydrogat_stream"], "band covers"),
         ("evaluate", ["device=cpu"], "NSE by gauge"),
         ("preprocess_mpi", ["basin.terrain.cell_km=3"], "rain: wrote 2 of 2"),
     ):
@@ -207,7 +207,7 @@ def test_one_command_submits_a_chain_with_a_sweep_as_an_array(tiny, capsys):
 
 
 def test_a_two_point_scaling_report(tiny):
-    tiny.call("scaling", "gpus=[1,2]", "tasks_per_node=1", "device=cpu", "steps=5", "mode=weak")
+    call("scaling", *tiny.arguments[:2], "gpus=[1,2]", "tasks_per_node=1", "device=cpu", "steps=5", "mode=weak")
     folder = tiny.folder / "scaling/hydrogat-weak"
     table = pd.read_csv(folder / "scaling.csv")
     assert (table.status.tolist(), table.nodes.tolist(), table.batch.tolist()) == (["ok", "ok"], [1, 2], [8, 16])

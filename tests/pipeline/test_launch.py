@@ -62,6 +62,14 @@ def test_faults_are_found_before_the_queue(shared_tiny, arguments, message):
         shared_tiny.call("train", *DRY, *arguments)
 
 
+@pytest.mark.parametrize(
+    ("argument", "message"), [("model.encoder=naive", "not a setting"), ("basin.runoff.enabled=false", "physics=false")]
+)
+def test_a_chain_checks_the_model_first(shared_tiny, argument, message):
+    with pytest.raises(InputError, match=message):
+        shared_tiny.call("submit", *DRY, "model=hydrogat_stream", argument)
+
+
 def test_a_chain_checks_the_raw_files_first(tiny):
     tiny.rain.unlink()
     with pytest.raises(InputError, match=r"rain-\*\.nc: no such file"):

@@ -59,6 +59,7 @@ def test_it_trains_and_evaluates(tiny, arguments):
     [
         ("model=lstm model.fusion=mlp", "model.fusion: is not a setting of lstm"),
         ("model=hydrogat_stream model.future_rain=none", "future_rain: is not a setting"),
+        ("model=hydrogat_stream model.anchor=false", "anchor: is not a setting"),
         ("model=hydrogat model.views.dynamic=false", "model.views: is not a setting of hydrogat"),
         ("model=hydrogat model.fusion=mlp model.catchment_edges=false", "nothing to fuse"),
     ],

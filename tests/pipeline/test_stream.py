@@ -123,6 +123,32 @@ def test_a_hidden_gauge_is_forecast_as_if_it_had_no_record(stream):
         evaluated(stream, "s", "evaluate.hide=[SIM1]")
 
 
+@pytest.mark.parametrize("model", [STREAM, ("model=pestgcn", "train.scaling=linear")])
+def test_a_gauge_that_was_all_but_dry_in_training_spoils_no_other(stream, model):
+    with stream.discharge() as table:
+        table.loc[:"2020-02-09", "SIM02"] *= 1e-5
+    stream.call("preprocess", "basin.gauges.accept=[SIM02]")
+    stream.call("train", *QUICK, *model, "run=dry")
+    assert evaluated(stream, "dry").max() < 3 * table.max().max()
+    assert losses(stream.run("dry")).max() < 100
+
+
+def test_a_forcing_that_preprocessing_dropped_is_named_or_left_out(stream):
+    stream.call("preprocess", "basin.forcing.temperature=null")
+    with pytest.raises(InputError, match=r"give basin\.forcing\.temperature=null"):
+        stream.call("train", *TRAIN, "run=rain")
+    stream.call("train", *TRAIN, "run=rain", "model.forcing=[rain]")
+    assert len(losses(stream.run("rain"))) == 2
+
+
+def test_a_users_runoff_may_not_give_away_the_rain_that_a_hindcast_replaces(stream):
+    own = f"basin.forcing.runoff={{file: {stream.rain}, variable: rain}}"
+    stream.call("preprocess", own)
+    stream.call("train", *TRAIN, "run=own", own)
+    with pytest.raises(InputError, match="would give away the rain"):
+        evaluated(stream, "own", own, "evaluate.rain=none")
+
+
 def test_seeds_combine_into_an_ensemble(stream):
     stream.call("train", *TRAIN, "run=t", "seed=1")
     mean = (evaluated(stream, "t") + forecasts(stream.run("s"))) / 2
