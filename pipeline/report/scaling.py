@@ -95,9 +95,9 @@ def _page(settings: ScalingSettings, table: pd.DataFrame, unit: str) -> str:
         f"{settings.warmup} steps of warm-up. An epoch is one pass over every training window, and its node-hours "
         "follow from the rate. The parts of a step are timed in further steps and averaged over the ranks; "
         "all-reduce includes waiting for the slowest rank."
-    ) + " For this model a window is a whole chunk, and one starts at every step." * bool(
-        trait(settings.model, "streams")
     )
+    if trait(settings.model, "streams"):
+        method += " For this model a window is a whole chunk, and one starts at every step."
     notes = [
         f"- {name.capitalize()}: {value}" + (f" (on {', '.join(map(str, rows.gpus))})" * (len(rows) < len(done)))
         for name in ("hardware", "transport", "versions")
