@@ -1,5 +1,6 @@
 """One member's work at the gauges: a simulated flow, its correction by what was observed, and the quantiles."""
 
+import itertools
 from typing import NamedTuple
 
 import torch
@@ -72,8 +73,8 @@ class Member(nn.Module):
     ) -> Tensor:
         """Map the catchments' mean forcing (batch, gauges, steps + future, channels) to the forecasts at `issued`.
 
-        `links` (2, gauges, gauges) weighs each gauge's neighbours upstream and downstream. Returns (batch, gauges,
-        issue times, future, 1 + quantiles).
+        `links` (2, gauges, gauges) weighs each gauge's neighbours upstream and downstream. Returns (1 + quantiles,
+        batch, gauges, issue times, future).
         """
         x = self.embed(means) + self.place(self.attributes)
         state = _along(self.catchment, x if self.from_pixels is None else x + self.from_pixels(pixels))
@@ -95,9 +96,11 @@ class Member(nn.Module):
         scale = lead_scale(self.future, means)
         lead = torch.arange(1, self.future + 1, dtype=means.dtype, device=means.device)
         hidden = ahead(self.at_target(torch.cat([state, simulated[..., None].asinh()], -1)))
-        hidden = hidden + self.at_issue(torch.cat([memory[:, :, issued], state[:, :, issued]], -1))[:, :, :, None]
-        hidden = (hidden + self.at_lead(torch.stack([2 * scale, lead.log() / 2, 2 / lead], -1))).relu()
-        outputs = self.head(hidden).unbind(-1)
+        hidden += self.at_issue(torch.cat([memory[:, :, issued], state[:, :, issued]], -1))[:, :, :, None]
+        hidden += self.at_lead(torch.stack([2 * scale, lead.log() / 2, 2 / lead], -1))
+        # Each output is contiguous, which makes all that follows several times faster.
+        outputs = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.flatten(0, -2).relu().T)
+        outputs = outputs.unflatten(1, hidden.shape[:-1])
         kept, relative, *gains, bias, follow = outputs[:CORRECTIONS]
         error, *others = drivers[:, :, issued, None].unbind(-1)
         # A neighbour's error takes time to arrive. At the first leads it only adds noise to a gauge that is observed.
@@ -112,10 +115,10 @@ class Member(nn.Module):
 
         # The band grows with the flow and its change, and its loss does not move the point forecast.
         level = ((point - self.no_flow[..., None]).clamp(min=0) / 4 + (target - now).abs() / 2).detach() + 0.05
-        middle, *widths = outputs[CORRECTIONS:]
-        steps = torch.stack([torch.zeros_like(middle), *widths], -1).clamp(max=4).exp().cumsum(-1)
-        offsets = steps - steps[..., len(QUANTILES) // 2, None] + middle[..., None]
-        return torch.cat([point[..., None], point.detach()[..., None] + (level * scale / 4)[..., None] * offsets], -1)
+        middle, widths = outputs[CORRECTIONS], outputs[CORRECTIONS + 1 :].clamp(max=4).exp()
+        steps = torch.stack([*itertools.accumulate(widths, initial=torch.zeros_like(middle))])
+        offsets = steps + (middle - steps[len(QUANTILES) // 2])
+        return torch.cat([point[None], point.detach() + level * scale / 4 * offsets])
 
     def _routed(self, state: Tensor, rain: Tensor) -> Tensor:
         """Shares of the rain through linear reservoirs, so that a record storm gives a record flood.

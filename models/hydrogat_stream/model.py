@@ -57,14 +57,13 @@ class HydroGatStream(nn.Module):
             latest = (step * (observed > 0)).cummax(2).values
             freshness = observed.gather(2, latest) * ((latest - step).to(observed.dtype) / FADING_STEPS).exp()
             seen = Observations(inputs.discharge.mT, observed, latest, freshness)
-            each = torch.stack(
-                [member(means, pixels, seen, self.links, inputs.issued[0]) for member in self.members], -2
-            )
-            return (each if self.training else self._combined(each)).transpose(1, 2)
+            each = torch.stack([member(means, pixels, seen, self.links, inputs.issued[0]) for member in self.members])
+            return (each if self.training else self._combined(each)).permute(2, 4, 3, 5, 0, 1)
 
     def _combined(self, each: Tensor) -> Tensor:
-        """The members' mean, with their disagreement added to the band as an independent error."""
-        point, quantiles = each.mean(-2, keepdim=True).split([1, len(QUANTILES)], -1)
-        median, variance = quantiles[..., len(QUANTILES) // 2, None], (each[..., :1] - point).square().mean(-2, True)
-        reach = ((quantiles - median).square() + self.normal.square() * variance).sqrt()
-        return torch.cat([point, median + self.normal.sign() * reach], -1)
+        """The mean of (members, 1 + quantiles, ...), with their disagreement added to the band as another error."""
+        point, quantiles = each.mean(0).split([1, len(QUANTILES)])
+        median, variance = quantiles[len(QUANTILES) // 2], (each[:, 0] - point).square().mean(0)
+        normal = self.normal.view(-1, 1, 1, 1, 1)
+        reach = ((quantiles - median).square() + normal.square() * variance).sqrt()
+        return torch.cat([point, median + normal.sign() * reach])[None]

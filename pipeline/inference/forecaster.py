@@ -22,7 +22,7 @@ from pipeline.training.samples import Layout, Record
 from pipeline.training.scaler import Scaler
 from pipeline.training.windows import Chunks, Feed, Windows
 
-MOST_SAMPLES_PER_PASS = {"streams": 4, "lumped": 256}
+MOST_SAMPLES_PER_PASS = {"streams": 2, "lumped": 256}
 MOST_WINDOWS_PER_PASS = 32
 
 
