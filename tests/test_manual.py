@@ -22,7 +22,7 @@ def test_links_lead_somewhere_and_the_readme_lists_every_page():
 def test_the_api_gives_a_runs_results(shared_tiny):
     found = api.results(*shared_tiny.arguments[:2])  # its only run needs no name
     observed = found.stitched.observed.sel(gauge="SIM02").values[1:-2]
-    error = abs(found.forecasts.discharge.sel(gauge="SIM02", lead=2) - observed).mean()
+    error = abs(found.forecasts.discharge.sel(gauge="SIM02", lead=2) - observed).mean().item()
     assert found.scores.mae["SIM02", 2] == pytest.approx(error, rel=1e-4)
     assert (len(found.history), found.graph.gauges.id[0]) == (2, "SIM01")
     with pytest.raises(api.InputError, match="did you mean train"):
