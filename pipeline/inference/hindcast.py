@@ -8,7 +8,6 @@ import pandas as pd
 
 from hpc.group import Group
 from hpc.ranks import share
-from pipeline.conf.basin import PERIOD_NAMES, Periods
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.forcing.runoff.model import WEATHER
@@ -19,6 +18,7 @@ from pipeline.store.graph import read_footprint
 from pipeline.store.prepared import GRAPH, Prepared, open_prepared
 from pipeline.store.runoff import Replay
 from pipeline.training.building import trait
+from pipeline.training.checkpoint import require_unseen
 from pipeline.training.discharge import carried_forward, period_rows, visible_discharge, without_gauges
 from pipeline.training.monitor import progress_bar
 
@@ -64,7 +64,6 @@ def checked_runs(settings: Settings) -> tuple[list[TrainedRun], Prepared]:
     runs = load_runs(settings, prepared.graph)
     if settings.rain_forecast and evaluate.rain != "archived":
         raise InputError("rain_forecast.file: is used only with evaluate.rain=archived")
-    first, last = getattr(settings.basin.periods, evaluate.period)
     for run in runs:
         if absent := set(run.channels) - set(prepared.index.shards):
             raise InputError(f"{run.path}: needs {', '.join(sorted(absent))}, which the basin no longer has")
@@ -75,12 +74,7 @@ def checked_runs(settings: Settings) -> tuple[list[TrainedRun], Prepared]:
                 f"{run.path}: reads the forcing runoff ahead, which would give away the rain that "
                 f"evaluate.rain={evaluate.rain} replaces; train without it, by model.forcing"
             )
-        for name in PERIOD_NAMES[: PERIOD_NAMES.index(evaluate.period)]:
-            seen = getattr(Periods(**run.checkpoint.config["basin"]["periods"]), name)
-            if first <= seen[1] and seen[0] <= last:
-                raise InputError(
-                    f"{run.path}: its {name} period, {seen[0]} to {seen[1]}, overlaps basin.periods.{evaluate.period}"
-                )
+        require_unseen(run.checkpoint, settings.basin.periods, evaluate.period, str(run.path))
     return runs, prepared
 
 
@@ -200,7 +194,7 @@ def _caveat(settings: Settings, run: TrainedRun, one_rain_band: bool) -> str:
         "none": "no rain falls after the issue time, and any other forcing is the observed",
         "archived": "the rain comes from archived forecasts, and any other forcing is the observed",
     }[evaluate.rain]
-    hidden = [*run.checkpoint.config["train"].get("withhold", ()), *evaluate.hide]
+    hidden = [*run.withheld, *evaluate.hide]
     sentences = {
         f"This is a hindcast: {rain}.": True,
         f"The forecast rain has noise of {evaluate.rain_noise_mm:g} mm a step.": evaluate.rain_noise_mm,

@@ -7,7 +7,7 @@ from pipeline.report import charts
 from pipeline.report.charts import Chart
 from pipeline.report.outline import Outline
 from pipeline.report.page import Section
-from pipeline.report.verdict import step_size
+from pipeline.report.scores import step_size
 from pipeline.terrain.graph import BasinGraph
 
 SHARES = ("#f3f6f9", "#9ecae1", "#2171b5", "#08306b")

@@ -24,8 +24,9 @@ from pipeline.report.page import (
     write_page,
 )
 from pipeline.report.provenance import provenance
+from pipeline.report.scores import step_size
 from pipeline.report.skill import MEANING
-from pipeline.report.verdict import LEAST_SKILL, Verdict, error_against_persistence, listed, spans, step_size
+from pipeline.report.verdict import LEAST_SKILL, Verdict, error_against_persistence, listed, spans
 
 FILES = (REPORT, figures.SKILL_FILE)
 

@@ -16,7 +16,8 @@ from pipeline.report import charts
 from pipeline.report.charts import Chart
 from pipeline.report.hydrographs import Hydrographs
 from pipeline.report.packing import packed
-from pipeline.report.verdict import Verdict, step_size
+from pipeline.report.scores import step_size
+from pipeline.report.verdict import Verdict
 from pipeline.terrain.graph import GaugeSites
 
 REPORT = "report.html"

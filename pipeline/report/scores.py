@@ -69,11 +69,21 @@ def _marked(table: pd.DataFrame, cast: Hindcast) -> pd.DataFrame:
     return table.assign(data="simulated") if cast.simulated else table
 
 
+def overall_coverage(by_lead: pd.DataFrame) -> float:
+    """Of the band, over all gauges and leads."""
+    return (by_lead.coverage * by_lead["count"]).sum() / by_lead["count"].sum()
+
+
+def step_size(step_s: int) -> tuple[float, str]:
+    """A step in the unit that leads are told in."""
+    return (1, "d") if step_s == DAY_S else (step_s / 3600, "h")
+
+
 def headline_leads(last: int, step_s: int) -> dict[int, str]:
     """The few leads to print, and their labels."""
-    daily = step_s == DAY_S
+    daily, (size, unit) = step_s == DAY_S, step_size(step_s)
     leads = sorted({lead for lead in ((1, 3, 5) if daily else (1, 6, 12, 24, 48)) if lead < last} | {last})
-    return {lead: f"{lead} d" if daily else f"{lead * step_s / 3600:g} h" for lead in leads}
+    return {lead: f"{lead * size:g} {unit}" for lead in leads}
 
 
 def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> str:
@@ -85,8 +95,7 @@ def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> st
     pooled = ", ".join(f"{row.forecast} {row.nse:.3f}" for row in summary[summary.gauge == ""].itertuples())
     band = ""
     if cast.quantiles is not None and by_lead["count"].any():
-        covered = (by_lead.coverage * by_lead["count"]).sum() / by_lead["count"].sum()
-        band = f"The 5-95% band covers {covered:.1%} of the observations.\n"
+        band = f"The 5-95% band covers {overall_coverage(by_lead):.1%} of the observations.\n"
     return (
         f"NSE by gauge and lead, with persistence in brackets{', on SIMULATED data' * cast.simulated}\n"
         f"{table.to_string()}\n"

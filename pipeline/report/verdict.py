@@ -5,7 +5,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pipeline.conf.basin import DAY_S
+from pipeline.report.scores import overall_coverage, step_size
 
 LEAST_SKILL = 0.001  # below it, a forecast differs from persistence by rounding
 MOST_SPANS, MOST_NAMED = 3, 4
@@ -25,11 +25,6 @@ def clear_sign(scores: pd.DataFrame) -> np.ndarray:
     """(gauges, leads): 1 or -1 where the whole interval of the skill is above or below zero, and otherwise 0."""
     low, high = (by_gauge_and_lead(scores, f"skill_{end}") for end in ("low", "high"))
     return (low > LEAST_SKILL).astype(int) - (high < -LEAST_SKILL)
-
-
-def step_size(step_s: int) -> tuple[float, str]:
-    """A step in the unit that leads are told in."""
-    return (1, "d") if step_s == DAY_S else (step_s / 3600, "h")
 
 
 def spans(chosen: np.ndarray, step_s: int) -> str:
@@ -115,6 +110,6 @@ def verdict(scores: pd.DataFrame, step_s: int, lead: int) -> Verdict:
     if has_interval.any() and not has_interval.all():
         details.append(f"The record is too short to be sure at {spans(~has_interval, step_s)} ahead.")
     if "coverage" in scores:
-        covered = (scores.coverage * scores["count"]).sum() / scores["count"].sum()
+        covered = overall_coverage(scores)
         details.append(f"The 5\N{EN DASH}95% band held {covered:.0%} of the observations; it should hold 90%.")
     return Verdict(headline, details)

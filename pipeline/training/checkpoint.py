@@ -9,8 +9,9 @@ from typing import Any
 
 import torch
 
+from pipeline.conf.basin import PERIOD_NAMES, PeriodName, Periods
 from pipeline.conf.learning import Model, Train
-from pipeline.errors import reading
+from pipeline.errors import InputError, reading
 from pipeline.files import atomic
 from pipeline.store.hdf5 import require_known_format
 
@@ -31,6 +32,15 @@ class Checkpoint:
     # The learning rate, the sampler's order and dropout's random state all follow from the seed and this.
     progress: dict[str, Any]
     band_stretch: torch.Tensor | None = None  # (gauges, future) from the last validation, for a model with quantiles
+
+
+def require_unseen(checkpoint: Checkpoint, periods: Periods, period: PeriodName, where: str) -> None:
+    """`period` may overlap none of those that came before it in the checkpoint's run."""
+    own, (start, end) = Periods(**checkpoint.config["basin"]["periods"]), getattr(periods, period)
+    for seen in PERIOD_NAMES[: PERIOD_NAMES.index(period)]:
+        first, last = getattr(own, seen)
+        if first <= end and start <= last:
+            raise InputError(f"{where}: its {seen} period, {first} to {last}, overlaps basin.periods.{period}")
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint, keep_old_as: Path | None = None) -> None:

@@ -2,9 +2,9 @@
 
 from torch import nn
 
-from pipeline.conf.basin import PERIOD_NAMES, Periods
+from pipeline.conf.basin import PERIOD_NAMES
 from pipeline.errors import InputError
-from pipeline.training.checkpoint import Checkpoint, load_checkpoint
+from pipeline.training.checkpoint import Checkpoint, load_checkpoint, require_unseen
 from pipeline.training.plan import Plan
 
 SIZES = ("name", "width", "heads", "layers", "feed_forward", "pixel_width", "members")
@@ -21,11 +21,8 @@ def source_of(plan: Plan) -> Checkpoint | None:
         if (was := config["model"][key]) != getattr(settings.model, key):
             raise InputError(f"{where}: has model.{key}={was}; give this run the same")
     if source.graph_fingerprint == plan.prepared.graph.fingerprint or config["basin"]["name"] == settings.basin.name:
-        for number, seen in enumerate(PERIOD_NAMES[:2]):
-            first, last = getattr(Periods(**config["basin"]["periods"]), seen)
-            for name in PERIOD_NAMES[number + 1 :]:
-                if first <= (days := getattr(settings.basin.periods, name))[1] and days[0] <= last:
-                    raise InputError(f"{where}: its {seen} period, {first} to {last}, overlaps basin.periods.{name}")
+        for period in PERIOD_NAMES:
+            require_unseen(source, settings.basin.periods, period, where)
         if known := set(settings.train.withhold) - set(config["train"]["withhold"]):
             raise InputError(f"{where}: was trained on gauge {min(known)}, which train.withhold lists")
     return source
