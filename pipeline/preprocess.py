@@ -18,8 +18,8 @@ def main(settings: Settings, arguments: list[str]) -> None:
 
         return launch(["preprocess"], settings, arguments)
     require_raw_files(settings.basin, arguments)
-    from pipeline.store.network import PICTURE
-    from pipeline.store.prepare import prepare
+    from pipeline.preparation.network import PICTURE
+    from pipeline.preparation.prepare import prepare
 
     try:
         as_filed = load(Settings, [text for text in arguments if text.startswith(("basin=", "data="))]).basin

@@ -1,1 +1,1 @@
-"""The prepared files: `graph.h5` and the shards."""
+"""The prepared files and their readers: `graph.h5`, the shards and `prepared.yaml`."""

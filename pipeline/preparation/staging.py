@@ -9,7 +9,8 @@ import h5py
 
 from pipeline.errors import InputError
 from pipeline.files import remove_partials, write_csv
-from pipeline.store import hdf5, network
+from pipeline.preparation import network
+from pipeline.store import hdf5
 from pipeline.store.graph import gauge_listing
 from pipeline.store.index import Index, description, read_index, write_index
 from pipeline.store.prepared import GRAPH, INDEX, SHARDS, Prepared

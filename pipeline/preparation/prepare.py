@@ -20,19 +20,19 @@ from pipeline.errors import InputError
 from pipeline.files import write_csv
 from pipeline.forcing.nodes import NodeForcing
 from pipeline.forcing.runoff.model import WEATHER, evaporation_source
+from pipeline.preparation import network
+from pipeline.preparation.coverage import checked_coverage, require_record
+from pipeline.preparation.data_check import checked_series, remarks_on
+from pipeline.preparation.runoff import Weather, runoff_by_shard, spin_up_steps
+from pipeline.preparation.staging import Staging, verified_attributes
 from pipeline.sources.paths import digest
 from pipeline.sources.simulated import is_simulated
 from pipeline.sources.tables import open_table
 from pipeline.sources.units import QUANTITIES
-from pipeline.store import network
-from pipeline.store.coverage import checked_coverage, require_record
-from pipeline.store.data_check import checked_series, remarks_on
 from pipeline.store.graph import gauge_listing, read_footprint, read_graph, write_graph
 from pipeline.store.index import METHOD, Index, input_fingerprints, shaping_settings
 from pipeline.store.prepared import GRAPH, Prepared
-from pipeline.store.runoff import Weather, runoff_by_shard, spin_up_steps
 from pipeline.store.shards import read_summary, read_values, shard_steps, write_shard
-from pipeline.store.staging import Staging, verified_attributes
 
 LEAST_LEAD_IN_STEPS = 128
 

@@ -1,0 +1,1 @@
+"""The driver of `preprocess`: it makes the stored files, checks them, and puts them in place."""
