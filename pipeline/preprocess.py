@@ -5,7 +5,7 @@ import sys
 from hpc.errors import ClusterError
 from hpc.mpi import Team
 from pipeline import cli
-from pipeline.conf.load import load
+from pipeline.conf.load import split_arguments
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.fetching.missing import require_raw_files
@@ -21,13 +21,9 @@ def main(settings: Settings, arguments: list[str]) -> None:
     from pipeline.preparation.network import PICTURE
     from pipeline.preparation.prepare import prepare
 
-    try:
-        as_filed = load(Settings, [text for text in arguments if text.startswith(("basin=", "data="))]).basin
-    except InputError:  # the file is whole only with its overrides
-        as_filed = settings.basin
     team = Team()
     try:
-        prepare(settings.basin, as_filed, settings.basin_folder, team, cli.say)
+        prepare(settings.basin, split_arguments(arguments), settings.basin_folder, team, cli.say)
     except (InputError, ClusterError, OSError):
         if team.rank:  # rank 0 has the same error, and reports it
             sys.exit(1)

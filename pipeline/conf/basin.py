@@ -3,20 +3,17 @@
 import itertools
 import re
 from datetime import date
+from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import (
-    Field,
-    PositiveInt,
-    PrivateAttr,
-    field_validator,
-    model_validator,
-)
+from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr, field_validator, model_validator
 
+from pipeline.conf.attributes import Attributes
+from pipeline.conf.channels import KNOWN_FORCINGS, check_channel_names, check_forcing_names
 from pipeline.conf.fetch import Fetch
 from pipeline.conf.runoff import Runoff
-from pipeline.conf.section import FolderName, Section
-from pipeline.conf.series import Forcing, ForcingName, Source
+from pipeline.conf.section import FolderName, RawPath, Section
+from pipeline.conf.series import Discharge, Forcing, ForcingName, Inflow
 from pipeline.conf.simulation import Simulation
 from pipeline.conf.terrain import Dams, Gauges, Terrain
 
@@ -62,18 +59,42 @@ class Window(Section):
     """Steps forecast."""
 
 
+class BasinGauges(Gauges):
+    """The gauge table, or a lone gauge that needs none."""
+
+    file: RawPath | None = None  # type: ignore[assignment]  # None only without terrain
+    """The gauge table."""
+    area_km2: PositiveFloat | None = None
+    """In place of a table, for one gauge and no terrain: its drainage area."""
+    id: str | None = Field(default=None, min_length=1)
+    """That lone gauge's id; by default the basin's name."""
+
+    @model_validator(mode="after")
+    def _table_or_lone(self) -> Self:
+        if (self.file is None) == (self.area_km2 is None):
+            raise ValueError("needs either file, the gauge table, or the area_km2 of a lone gauge, and not both")
+        if self.file and self.id:
+            raise ValueError("takes id only with area_km2; a table has its own ids")
+        return self
+
+
 class Basin(Section):
     name: FolderName
     """The basin's folder under `out`."""
     step: str
     """Time step, such as 1h or 1d."""
-    terrain: Terrain
-    gauges: Gauges
+    terrain: Terrain | None = None
+    """Without it, each gauge's sub-catchment is a node."""
+    gauges: BasinGauges
     dams: Dams | None = None
     """An optional table of dams."""
-    discharge: Source
+    attributes: Attributes | None = None
+    """What does not change with time, such as soil and land cover."""
+    discharge: Discharge
     forcing: dict[ForcingName, Forcing]
-    """NAME is rain, and optionally temperature, tmin, tmax, pet or runoff; null leaves one out."""
+    """NAME is rain, and optionally temperature, tmin, tmax, pet, runoff or one of your own; null leaves one out."""
+    inflows: dict[str, Inflow] = Field(default={})
+    """Water that enters at points, such as a reservoir's releases; null leaves one out."""
     runoff: Runoff = Runoff()
     periods: Periods
     months: tuple[Month, Month] | None = None
@@ -93,12 +114,41 @@ class Basin(Section):
         return any(f"{key}.".startswith(f"{typed}.") for typed in self._typed_keys if typed != "basin")
 
     @model_validator(mode="after")
-    def _whole_sub_catchments(self) -> Self:
-        if self.gauges.exclude and any(source.zones == "gauges" for source in self.forcing.values()):
+    def _fits_its_terrain(self) -> Self:
+        if self.terrain is None:
+            needs_terrain: dict[str, object] = {"dams": self.dams, "simulation": self.simulation, "fetch": self.fetch}
+            for name, forcing in self.forcing.items():
+                needs_terrain[f"a raster as forcing.{name}.zones"] = isinstance(forcing.zones, Path)
+            for name, inflow in self.inflows.items():
+                needs_terrain[f"inflows.{name}.points"] = inflow.points
+            for what, is_given in needs_terrain.items():
+                if is_given:
+                    raise ValueError(f"{what} needs a terrain section")
+        elif self.gauges.file is None:
+            raise ValueError("with terrain, gauges.file must name a table that has the gauges' positions")
+        elif self.gauges.exclude and any(source.zones == "gauges" for source in self.forcing.values()):
             raise ValueError(
                 "with zones: gauges, an excluded gauge's land would get another gauge's forcing; "
-                "list it in gauges.accept and empty its discharge column instead"
+                "list it in discharge.no_record instead, and in gauges.accept if the terrain disagrees with it"
             )
+        return self
+
+    @model_validator(mode="after")
+    def _inflows_are_series_of_their_own(self) -> Self:
+        check_channel_names([*self.forcing, *self.inflows])
+        discharge = self.discharge
+        for name, inflow in self.inflows.items():
+            if name.lower() in KNOWN_FORCINGS:
+                raise ValueError(f"inflows.{name} has the name of a forcing; choose another")
+            if inflow.at and (inflow.file, inflow.ids, inflow.variable) == (
+                discharge.file,
+                discharge.ids,
+                discharge.variable,
+            ):
+                raise ValueError(
+                    f"inflows.{name} would be the very discharge that is forecast; "
+                    f"name its own column with inflows.{name}.variable or inflows.{name}.ids"
+                )
         return self
 
     @field_validator("step")
@@ -107,19 +157,35 @@ class Basin(Section):
         step_seconds(step)
         return step
 
-    @field_validator("forcing", mode="before")
+    @field_validator("forcing", "inflows", mode="before")
     @classmethod
-    def _without_null(cls, forcing: Any) -> Any:
-        if not isinstance(forcing, dict):
-            return forcing
-        return {name: source for name, source in forcing.items() if source is not None}
+    def _without_null(cls, sources: Any) -> Any:
+        if sources is None:
+            return {}
+        if not isinstance(sources, dict):
+            return sources
+        return {name: source for name, source in sources.items() if source is not None}
 
     @field_validator("forcing")
     @classmethod
     def _rain_first(cls, forcing: dict[ForcingName, Forcing]) -> dict[ForcingName, Forcing]:
+        check_forcing_names(forcing)
         if "rain" not in forcing:
             raise ValueError("needs rain")
+        for name, source in forcing.items():
+            if source.aggregate and name in KNOWN_FORCINGS:
+                raise ValueError(f"{name} takes no aggregate: its depths are summed, or its temperatures averaged")
         return {name: forcing[name] for name in sorted(forcing, key=lambda name: (name != "rain", name))}
+
+    @field_validator("inflows")
+    @classmethod
+    def _in_order(cls, inflows: dict[str, Inflow]) -> dict[str, Inflow]:
+        return dict(sorted(inflows.items()))
+
+    @property
+    def channels(self) -> dict[str, Forcing | Inflow]:
+        """Every series that is read onto the nodes, by its name in the shards."""
+        return {**self.forcing, **self.inflows}
 
     @property
     def step_s(self) -> int:

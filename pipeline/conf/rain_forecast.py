@@ -11,11 +11,11 @@ from pipeline.conf.section import Section
 
 class RainForecast(Section):
     file: Path
-    """NetCDF or GRIB2: a path, a glob or a folder."""
+    """NetCDF, GRIB2 or a table: a path, a glob or a folder."""
     variable: str | None = None
-    """The variable or GRIB element that holds rain, if that is in doubt."""
+    """The variable, GRIB element or column that holds rain, if that is in doubt."""
     units: str | None = None
-    """Needed unless the file states them."""
+    """Needed unless the file states them; a table is in mm by default."""
     crs: str | None = None
     """CRS of the grid, if the file has none."""
     accumulated: bool | None = None
@@ -28,6 +28,10 @@ class RainForecast(Section):
     """For one forecast whose file has only valid times; UTC unless it carries an offset."""
     nodata: tuple[float, ...] = ()
     """More values that mean missing."""
+    dayfirst: bool | None = None
+    """Whether 01/02/2020 is 1 February, if a table leaves it in doubt."""
+    decimal: Literal[".", ","] | None = None
+    """The decimal mark, if a table leaves it in doubt."""
     min_coverage: float = Field(default=1, gt=0, le=1)
     """Share of the basin that must have data for the rest to take its nearest node's."""
 

@@ -6,6 +6,7 @@ from pathlib import Path
 import pandas as pd
 
 from pipeline.conf.basin import Basin
+from pipeline.conf.section import Section
 from pipeline.errors import InputError
 from pipeline.fetching.folder import Folder
 from pipeline.fetching.plan import GRIDS, archive_files, labelled
@@ -14,8 +15,15 @@ from pipeline.sources.simulated import is_simulated
 
 
 def require_raw_files(basin: Basin, arguments: list[str]) -> None:
-    sections = {"terrain": basin.terrain, "gauges": basin.gauges, "dams": basin.dams, "discharge": basin.discharge}
+    sections: dict[str, Section | None] = {
+        "terrain": basin.terrain,
+        "gauges": basin.gauges,
+        "dams": basin.dams,
+        "attributes": basin.attributes,
+        "discharge": basin.discharge,
+    }
     sections |= {f"forcing.{name}": source for name, source in basin.forcing.items()}
+    sections |= {f"inflows.{name}": source for name, source in basin.inflows.items()}
     faults: dict[Path, str] = {}
     optional = []
     for key, section in sections.items():
@@ -29,7 +37,7 @@ def require_raw_files(basin: Basin, arguments: list[str]) -> None:
     fetched = archive_files(basin)
     for item, pattern in fetched.items():
         if item in GRIDS and (absent := _unfetched(basin, pattern, "M" if item == "rain" else "Y")):
-            more = f" and {len(absent) - 3} more" * (len(absent) > 3)
+            more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
             faults[pattern] = f"{pattern}: is incomplete, without {', '.join(absent[:3])}{more}"
     if (flows := fetched.get("discharge")) and (folder := Folder(flows.parent)).lists(flows) and folder.owns(flows):
         for name, days in basin.periods:

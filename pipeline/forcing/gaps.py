@@ -5,8 +5,14 @@ from scipy.spatial import KDTree
 
 from pipeline.terrain.graph import BasinGraph
 
+KM_PER_DEGREE = 111.2
+# Sub-catchments without terrain may lie far apart, and weather is then borrowed only from this near.
+NEIGHBOUR_KM = 50
 
-def fill_from_neighbours(values: np.ndarray, covered: np.ndarray, graph: BasinGraph, min_coverage: float) -> np.ndarray:
+
+def fill_from_neighbours(
+    values: np.ndarray, covered: np.ndarray, graph: BasinGraph, min_coverage: float, has_terrain: bool = True
+) -> np.ndarray:
     """Settle nodes that have data on only part of their area. `covered` (steps, nodes) is that part.
 
     At a step with data on `min_coverage` of the basin, a node without any takes its nearest neighbour's value.
@@ -14,15 +20,24 @@ def fill_from_neighbours(values: np.ndarray, covered: np.ndarray, graph: BasinGr
     """
     enough = covered @ graph.area_km2 >= (min_coverage - 1e-9) * graph.area_km2.sum()
     values[~enough[:, None] & (covered < 0.5)] = np.nan
-    borrowed = enough[:, None] & (covered == 0)
-    points = np.column_stack([graph.lon * np.cos(np.radians(graph.lat.mean())), graph.lat])
+    is_placed = ~np.isnan(graph.lat)
+    lacking = enough[:, None] & (covered == 0) & is_placed
+    borrowed = np.zeros_like(lacking)
+    if not lacking.any():
+        return borrowed
+
+    points = np.column_stack([graph.lon * np.cos(np.radians(graph.lat[is_placed].mean())), graph.lat])
+    farthest_degrees = np.inf if has_terrain else NEIGHBOUR_KM / KM_PER_DEGREE
     steps_by_hole: dict[bytes, list[int]] = {}
-    for step in np.flatnonzero(borrowed.any(1)):
-        steps_by_hole.setdefault(borrowed[step].tobytes(), []).append(int(step))
+    for step in np.flatnonzero(lacking.any(1)):
+        steps_by_hole.setdefault(lacking[step].tobytes(), []).append(int(step))
     for steps in steps_by_hole.values():
-        hole = borrowed[steps[0]]
-        donors = np.flatnonzero(~hole)[KDTree(points[~hole]).query(points[hole])[1]]
-        values[np.ix_(steps, hole)] = values[np.ix_(steps, donors)]
+        hole = np.flatnonzero(lacking[steps[0]])
+        donors = np.flatnonzero(is_placed & ~lacking[steps[0]])
+        distance, nearest = KDTree(points[donors]).query(points[hole], distance_upper_bound=farthest_degrees)
+        is_near = np.isfinite(distance)
+        values[np.ix_(steps, hole[is_near])] = values[np.ix_(steps, donors[nearest[is_near]])]
+        borrowed[np.ix_(steps, hole[is_near])] = True
     return borrowed
 
 

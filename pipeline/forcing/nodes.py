@@ -4,45 +4,79 @@ from pathlib import Path
 from typing import IO
 
 import numpy as np
-from pyproj import CRS
-from scipy import sparse
 
+from pipeline.conf.basin import Basin
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.forcing.gaps import fill_from_neighbours, interpolate_short_gaps
+from pipeline.forcing.inflows import NodeInflow
 from pipeline.forcing.stations import station_weights
-from pipeline.forcing.weights import Weights, area_weights
+from pipeline.forcing.weights import Weights, area_weights, by_sub_catchment, grid_weights
 from pipeline.sources import grids
+from pipeline.sources.paths import is_table, matching_files
 from pipeline.sources.raster import read_raster
 from pipeline.sources.series import Series, SideBySide
-from pipeline.sources.tables import open_table
+from pipeline.sources.tables import Tables
 from pipeline.terrain.graph import BasinGraph, Footprint
 
 BLOCK_VALUES = 1_000_000
 
 
+def open_channel(
+    basin: Basin, name: str, graph: BasinGraph, footprint: Footprint | None, scratch: IO[bytes]
+) -> "NodeForcing | NodeInflow":
+    """Any forcing or inflow of the basin, from its raw files. `scratch` must stay open while it is read."""
+    if name in basin.inflows:
+        return NodeInflow(name, basin.inflows[name], basin.step_s, graph, footprint, scratch)
+    if name not in basin.forcing:
+        raise InputError(f"basin {basin.name} has no forcing and no inflow named {name}")
+    source = basin.forcing[name]
+    # In the file of the discharge, a column that is named after a gauge holds its flow.
+    is_by_gauge = source.stations is None and not isinstance(source.zones, Path)
+    shares_columns = is_by_gauge and (source.file, source.ids) == (basin.discharge.file, basin.discharge.ids)
+    return NodeForcing(name, source, basin.step_s, graph, footprint, scratch, by_id=not shares_columns)
+
+
+def is_grid(source: Forcing, has_terrain: bool) -> bool:
+    """Without terrain, a table that names no stations is by gauge."""
+    if source.zones or source.stations:
+        return False
+    return has_terrain or not all(map(is_table, matching_files(source.file)))
+
+
 class NodeForcing:
     def __init__(
-        self, name: str, source: Forcing, step_s: int, graph: BasinGraph, footprint: Footprint, scratch: IO[bytes]
+        self,
+        name: str,
+        source: Forcing,
+        step_s: int,
+        graph: BasinGraph,
+        footprint: Footprint | None,
+        scratch: IO[bytes],
+        by_id: bool = True,
     ) -> None:
-        self._source, self._graph = source, graph
+        """`by_id` is as for `Tables`."""
+        self._source = source
+        self._graph = graph
+        self._has_terrain = footprint is not None
         key = f"basin.forcing.{name}"
         self._series: Series | SideBySide
-        if source.stations:
-            weights = station_weights(source, key, graph, CRS.from_wkt(footprint.crs_wkt))
-            self._series = open_table(source, weights.columns.tolist(), name, step_s, key, scratch)
-        elif source.zones is None:
+        if is_grid(source, self._has_terrain):
             grid = grids.Grid(name, source, key)
-            weights = self._covering(source.file, area_weights(footprint, grid.axes.crs, grid.axes.cells_at))
+            weights = self._covering(source.file, grid_weights(source.file, grid.axes, graph, footprint))
             self._series = grid.series(weights.columns, step_s)
-        elif source.zones == "gauges":
-            nodes = np.arange(len(graph.downstream))
-            weights = Weights(sparse.csr_array((np.ones(len(nodes)), (nodes, graph.nearest_gauge()))), graph.gauges.id)
-            self._series = open_table(source, weights.columns.tolist(), name, step_s, key, scratch)
         else:
-            weights = self._covering(source.zones, _zone_weights(source.zones, source.crs, key, footprint))
-            self._series = open_table(source, [str(zone) for zone in weights.columns], name, step_s, key, scratch)
+            if source.stations:
+                weights = station_weights(source, key, graph, footprint)
+            elif isinstance(source.zones, Path) and footprint:
+                weights = self._covering(source.zones, _zone_weights(source.zones, source.crs, key, footprint))
+            else:
+                weights = by_sub_catchment(graph)
+            tables = Tables(source, [str(column) for column in weights.columns], name, key, scratch, by_id)
+            tables.require_all("" if by_id else "; its columns by gauge id hold the discharge")
+            self._series = tables.series(step_s)
         self.shares = weights.shares  # (nodes, the source's cells, zones or stations)
+        self.units = self._series.units
         longest_gap = max(self._series.steps_per_record, int(source.max_gap_hours * 3600 // step_s))
         self._longest_gap = longest_gap if source.max_gap_hours else 0
 
@@ -67,7 +101,9 @@ class NodeForcing:
             if self._source.stations:  # the others stand in for a silent station
                 filled[block] = (covered > 0) & (covered < 0.5)
                 covered = np.sign(covered)
-            filled[block] |= fill_from_neighbours(values[block], covered, self._graph, self._source.min_coverage)
+            filled[block] |= fill_from_neighbours(
+                values[block], covered, self._graph, self._source.min_coverage, self._has_terrain
+            )
         filled |= interpolate_short_gaps(values, halo)
         return values[halo : len(wider) - halo], filled[halo : len(wider) - halo]
 

@@ -3,6 +3,7 @@
 import bisect
 import dataclasses
 import itertools
+from collections.abc import Iterator
 from pathlib import Path
 
 import numpy as np
@@ -13,10 +14,12 @@ from pipeline.conf.rain_forecast import RainForecast
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
 from pipeline.forcing.gaps import fill_from_neighbours
-from pipeline.forcing.weights import Weights, area_weights
+from pipeline.forcing.weights import Weights, by_sub_catchment, grid_weights
 from pipeline.sources.axes import Axes
+from pipeline.sources.forecast_tables import ForecastTable
 from pipeline.sources.forecasts import Forecast, list_slabs, open_forecast
 from pipeline.sources.leads import KEY, Slab, Span, Step
+from pipeline.sources.paths import is_table, matching_files
 from pipeline.sources.units import conversion, is_rate
 from pipeline.terrain.graph import BasinGraph, Footprint
 
@@ -28,9 +31,13 @@ Fields = dict[Span, np.ndarray]  # (members, nodes) in mm
 
 
 class RainForecasts:
-    def __init__(self, source: RainForecast, step_s: int, graph: BasinGraph, footprint: Footprint) -> None:
-        self._source, self._step_s, self._graph, self._footprint = source, step_s, graph, footprint
-        self._slabs = list_slabs(source)
+    def __init__(self, source: RainForecast, step_s: int, graph: BasinGraph, footprint: Footprint | None) -> None:
+        self._source = source
+        self._step_s = step_s
+        self._graph = graph
+        self._footprint = footprint
+        self._tables = _read_tables(source, graph)
+        self._slabs = list_slabs(source, self._tables.values())
         self._initial_s = list(self._slabs)
         self._ahead = int(step_s == DAY_S)  # a date ends one step after its number
         self._grids: list[tuple[Axes, Weights]] = []  # an archive may outlast a change of resolution
@@ -87,31 +94,40 @@ class RainForecasts:
         slabs = [slab for slab in forecast.slabs if not slab.bounded or needed.intersection(slab.spans)]
         shape = (len(forecast.members), len(self._graph.downstream))
         fields = {span: np.full(shape, np.nan) for span in {span for slab in slabs for span in slab.spans}}
+        for slab, raw, weights in self._raw_values(slabs):
+            if len(set(slab.members)) < len(slab.members):
+                raise InputError(f"{slab.path}: gives several members the same number")
+            members = [forecast.members.index(member) for member in slab.members]
+            for span, cells in zip(slab.spans, raw.swapaxes(0, 1), strict=True):
+                depth = self._on_nodes(slab, cells, forecast.schedule.length_s[span], weights)
+                if (np.abs(fields[span][members] - depth) > NOISE_MM + NOISE_SHARE * depth).any():
+                    raise InputError(
+                        f"{forecast.name} has two different fields for one member at lead "
+                        f"{span.end_s / 3600:g} h, one in {slab.path}; number the members, or give one forecast"
+                    )
+                fields[span][members] = np.where(np.isnan(depth), fields[span][members], depth)
+        return fields
+
+    def _raw_values(self, slabs: list[Slab]) -> Iterator[tuple[Slab, np.ndarray, Weights]]:
+        """Each slab's values (members, spans, the columns of its weights). A file is opened once for all of its own."""
         for path, in_file in itertools.groupby(slabs, lambda slab: slab.path):
+            if path in self._tables:
+                weights = by_sub_catchment(self._graph)
+                for slab in in_file:
+                    yield slab, self._tables[path].read(slab), weights
+                continue
             with open_forecast(path, self._source) as file:
                 weights = self._weights(path, file.axes)
                 row, col = np.divmod(weights.columns, len(file.axes.x))
                 y, x = (slice(int(index.min()), int(index.max()) + 1) for index in (row, col))
                 for slab in in_file:
-                    if len(set(slab.members)) < len(slab.members):
-                        raise InputError(f"{path}: gives several members the same number")
-                    raw = file.read(slab, y, x)[..., row - y.start, col - x.start]
-                    members = [forecast.members.index(member) for member in slab.members]
-                    for span, cells in zip(slab.spans, raw.swapaxes(0, 1), strict=True):
-                        depth = self._on_nodes(slab, cells, forecast.schedule.length_s[span], weights)
-                        if (np.abs(fields[span][members] - depth) > NOISE_MM + NOISE_SHARE * depth).any():
-                            raise InputError(
-                                f"{forecast.name} has two different fields for one member at lead "
-                                f"{span.end_s / 3600:g} h, one in {path}; number the members, or give one forecast"
-                            )
-                        fields[span][members] = np.where(np.isnan(depth), fields[span][members], depth)
-        return fields
+                    yield slab, file.read(slab, y, x)[..., row - y.start, col - x.start], weights
 
     def _weights(self, path: Path, axes: Axes) -> Weights:
         for known, weights in self._grids:
             if axes.matches(known):
                 return weights
-        weights = area_weights(self._footprint, axes.crs, axes.cells_at)
+        weights = grid_weights(path, axes, self._graph, self._footprint)
         share = np.average(weights.shares.sum(1), weights=self._graph.area_km2)
         if share < self._source.min_coverage - 1e-9:
             raise InputError(
@@ -130,9 +146,11 @@ class RainForecasts:
         covered = ~np.isnan(cells) @ weights.shares.T
         depth = np.nan_to_num(cells) @ weights.shares.T / np.where(covered > 0, covered, np.nan)
         if (covered < 1 - 1e-9).any():
-            fill_from_neighbours(depth, covered, self._graph, source.min_coverage)
+            fill_from_neighbours(depth, covered, self._graph, source.min_coverage, self._footprint is not None)
             depth[np.average(covered, 1, self._graph.area_km2) < source.min_coverage - 1e-9] = np.nan
-        return depth * (length_s > 0 or not is_rate(source.units or slab.units))
+        if length_s == 0 and is_rate(source.units or slab.units):
+            return depth * 0  # a rate at the initial time covers no time; what is missing stays so
+        return depth
 
     def _refuse_contradictions(self, forecast: Forecast, fields: Fields) -> None:
         steps = [step for step in forecast.schedule.steps if step.total in fields]
@@ -160,6 +178,14 @@ class RainForecasts:
                 f"{forecast.name} never falls from one lead to the next, so it looks accumulated, but "
                 f"{KEY}.accumulated is false; correct that key, or give the file's leads CF bounds"
             )
+
+
+def _read_tables(source: RainForecast, graph: BasinGraph) -> dict[Path, ForecastTable]:
+    """A table that lies among grids is a note on them, and no forecast."""
+    files = matching_files(source.file)
+    if not all(map(is_table, files)):
+        return {}
+    return {path: ForecastTable(path, source, graph.gauges.id.tolist()) for path in files}
 
 
 def _only_rises(fields: list[np.ndarray]) -> bool:

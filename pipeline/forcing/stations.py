@@ -1,44 +1,67 @@
 """From values at stations to values at nodes, by inverse squared distance."""
 
+from pathlib import Path
+
 import numpy as np
 from pyproj import CRS
 from scipy import sparse
 from scipy.spatial import KDTree
 
-from pipeline.conf.series import Forcing
+from pipeline.conf.series import Forcing, Source
 from pipeline.conf.terrain import Gauges
 from pipeline.errors import InputError
-from pipeline.forcing.weights import Weights
+from pipeline.forcing.weights import Weights, require_positions
 from pipeline.sources.crs import WGS84, reproject
 from pipeline.sources.sites import read_sites
-from pipeline.terrain.graph import BasinGraph
+from pipeline.terrain.graph import BasinGraph, Footprint
 
 NEAREST_STATIONS = 8
 FARTHEST_KM = 50
 EARTH_RADIUS_KM = 6371
 
 
-def station_weights(source: Forcing, key: str, graph: BasinGraph, terrain_crs: CRS) -> Weights:
+def station_weights(source: Forcing, key: str, graph: BasinGraph, footprint: Footprint | None) -> Weights:
     """Stations that are among no node's nearest are left out."""
     assert source.stations
-    settings = Gauges(file=source.stations, crs=source.crs, decimal=source.decimal)
-    if not (table := read_sites(settings, terrain_crs, key, "station", (), ())).id:
-        raise InputError(f"{source.stations}: lists no station")
-    lon, lat = reproject(table.x, table.y, table.crs, WGS84)
-    for lost in np.flatnonzero(~(np.isfinite(lon) & (np.abs(lat) <= 90))):
-        raise InputError(f"{source.stations}: the position of {table.id[lost]} does not fit {table.crs.name}")
+    require_positions(source.stations, graph, "a table of stations")
+    ids, lon, lat = read_places(source.stations, source, key, "station", footprint)
     ranks = range(1, min(NEAREST_STATIONS, len(lon)) + 1)
     distance_km, nearest = KDTree(_in_space_km(lon, lat)).query(_in_space_km(graph.lon, graph.lat), list(ranks))
-    if distance_km.min() > FARTHEST_KM:
-        raise InputError(
-            f"{source.stations}: its nearest station is {distance_km.min():,.0f} km from the basin, over the limit of "
-            f"{FARTHEST_KM}; check the positions and {key}.crs"
-        )
+    if footprint:
+        _require_near(source.stations, distance_km.min(), "the basin", key)
+    else:  # the river systems of a table may lie far apart, so each needs a station of its own
+        gauges = graph.gauges
+        weights = graph.catchment_weights()
+        for outlet in np.flatnonzero(gauges.downstream < 0):
+            nearest_km = distance_km[weights[outlet] > 0].min()
+            _require_near(source.stations, nearest_km, f"gauge {gauges.id[outlet]} and those above it", key)
     weight = np.maximum(distance_km, 0.01) ** -2
     used, column = np.unique(nearest.ravel(), return_inverse=True)
     node = np.repeat(np.arange(len(nearest)), len(ranks))
     shares = sparse.csr_array(((weight / weight.sum(1, keepdims=True)).ravel(), (node, column)))
-    return Weights(shares, np.array(table.id)[used])
+    return Weights(shares, np.array(ids)[used])
+
+
+def read_places(
+    path: Path, source: Source, key: str, kind: str, footprint: Footprint | None
+) -> tuple[list[str], np.ndarray, np.ndarray]:
+    """The ids, longitudes and latitudes of the stations or points at which `source` has its series."""
+    settings = Gauges(file=path, crs=source.crs, decimal=source.decimal)
+    table = read_sites(settings, CRS.from_wkt(footprint.crs_wkt) if footprint else None, key, kind, (), ())
+    if not table.id:
+        raise InputError(f"{path}: lists no {kind}")
+    lon, lat = reproject(table.x, table.y, table.crs, WGS84)
+    for lost in np.flatnonzero(~(np.isfinite(lon) & (np.abs(lat) <= 90))):
+        raise InputError(f"{path}: the position of {table.id[lost]} does not fit {table.crs.name}")
+    return table.id, lon, lat
+
+
+def _require_near(path: Path, distance_km: float, place: str, key: str) -> None:
+    if distance_km > FARTHEST_KM:
+        raise InputError(
+            f"{path}: its nearest station is {distance_km:,.0f} km from {place}, over the limit of {FARTHEST_KM}; "
+            f"check the positions and {key}.crs"
+        )
 
 
 def _in_space_km(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:

@@ -1,5 +1,7 @@
 """Whether the raw series serve the basin's periods, and what is missing from them."""
 
+from collections.abc import Callable, Iterator
+
 import numpy as np
 import pandas as pd
 
@@ -8,6 +10,8 @@ from pipeline.conf.clock import label, season_steps
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared
+
+ShardValues = Callable[[str], Iterator[np.ndarray]]  # from a channel's name to its (steps, nodes), shard by shard
 
 
 def require_record(basin: Basin, source: Forcing, record: range) -> None:
@@ -23,9 +27,10 @@ def require_record(basin: Basin, source: Forcing, record: range) -> None:
             )
 
 
-def checked_coverage(basin: Basin, prepared: Prepared) -> pd.DataFrame:
+def checked_coverage(basin: Basin, prepared: Prepared, values: ShardValues) -> pd.DataFrame:
     """Counts per period. A period that cannot be used is an error."""
-    index, columns = prepared.index, {}
+    index = prepared.index
+    columns = {}
     for period in PERIOD_NAMES:
         rows = season_steps(basin, period) - index.steps.start
         counts = {"steps": len(rows)}
@@ -33,15 +38,40 @@ def checked_coverage(basin: Basin, prepared: Prepared) -> pd.DataFrame:
             summary = index.summaries[name][rows]
             usable, left_out = index.issue_steps(basin, period, [name])
             if left_out and not len(usable):
-                patchy = not summary["complete"].any() and np.isfinite(summary["low"]).any()
-                cause = "the basin: part of it has no data in" if patchy else "one whole window of"
-                raise InputError(f"{source.file}: does not cover {cause} the {period} period")
+                if summary["complete"].any() or np.isnan(summary["low"]).all():
+                    raise InputError(f"{source.file}: does not cover one whole window of the {period} period")
+                raise InputError(
+                    f"{source.file}: does not cover the basin: part of it has no data in the {period} period, "
+                    f"most of all at {_emptiest_gauges(prepared, values(name), rows)}"
+                )
             counts[f"{name}: steps with filled values"] = int((summary["filled"] & summary["complete"]).sum())
             counts[f"{name}: steps missing"] = int((~summary["complete"]).sum())
+        for name, inflow in basin.inflows.items():
+            complete = index.summaries[name]["complete"][rows]
+            if period == "train" and len(rows) and not complete.any():
+                raise InputError(
+                    f"{inflow.file}: does not cover the train period: at no step has every point a value, "
+                    f"least of all at {_emptiest_gauges(prepared, values(name), rows)}"
+                )
+            counts[f"{name}: steps missing"] = int((~complete).sum())
         usable, left_out = prepared.issue_steps(basin, period, list(basin.forcing))
         missing = np.isnan(index.discharge[rows])
         if missing.all() and period != "test":
             raise InputError(f"{basin.discharge.file}: does not cover the {period} period: it has no discharge in it")
         counts["discharge: gauge-steps missing"] = int(missing.sum())
-        columns[period] = counts | {"issue times": len(usable), "left out for want of forcing": left_out}
+        counts["issue times"] = len(usable)
+        counts["skipped: weather data is missing"] = left_out
+        columns[period] = counts
     return pd.DataFrame(columns)
+
+
+def _emptiest_gauges(prepared: Prepared, shards: Iterator[np.ndarray], rows: np.ndarray) -> str:
+    """The gauges whose own land has the nodes that are missing at most of these rows."""
+    missing_steps = np.zeros(len(prepared.graph.downstream), int)
+    first = 0
+    for values in shards:
+        own = rows[(rows >= first) & (rows < first + len(values))]
+        missing_steps += np.isnan(values[own - first]).sum(0)
+        first += len(values)
+    gauges = np.unique(prepared.graph.nearest_gauge()[missing_steps == missing_steps.max()])
+    return f"gauge {', '.join(prepared.graph.gauges.id[gauges][:10])}"

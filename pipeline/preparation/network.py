@@ -9,7 +9,7 @@ from pipeline.conf.basin import Basin
 from pipeline.files import remove_partials
 from pipeline.sources.simulated import is_simulated
 from pipeline.store.graph import read_footprint
-from pipeline.store.prepared import GRAPH
+from pipeline.store.layout import GRAPH
 from pipeline.terrain.graph import BasinGraph, Footprint
 
 PICTURE, LAYERS = "network.png", "network.gpkg"
@@ -40,20 +40,32 @@ def remove(folder: Path) -> None:
 
 
 def _write(
-    basin: Basin, folder: Path, names: list[str], graph: BasinGraph, footprint: Footprint, left_out: pd.DataFrame | None
+    basin: Basin,
+    folder: Path,
+    names: list[str],
+    graph: BasinGraph,
+    footprint: Footprint | None,
+    left_out: pd.DataFrame | None,
 ) -> None:
     # Slow to import, and most reruns draw nothing.
     from pipeline.terrain.layers import network_layers, write_geopackage
-    from pipeline.terrain.picture import draw_network
+    from pipeline.terrain.picture import draw_network, draw_sub_catchments
+
+    remarks = []
+    if left_out is not None:
+        remarks.append("The check FAILED, so this network is not used.")
+    if basin.terrain and basin.terrain.fit_to_gauges:
+        remarks.append("Fitted to the gauges: areas and nesting agree by construction.")
+    if footprint is None:
+        remarks.append("No terrain: areas and links are the gauge table's.")
+    if is_simulated(basin):
+        remarks.append("SIMULATED data.")
+    note = " ".join(remarks)
 
     layers = network_layers(graph, footprint)
-    remarks = {
-        "The check FAILED, so this network is not used.": left_out is not None,
-        "Fitted to the gauges: areas and nesting agree by construction.": basin.terrain.fit_to_gauges,
-        "SIMULATED data.": is_simulated(basin),
-    }
-    note = " ".join(remark for remark, holds in remarks.items() if holds)
     if LAYERS in names:
         write_geopackage(folder / LAYERS, layers, note)
-    if PICTURE in names:
+    if PICTURE in names and footprint:
         draw_network(folder / PICTURE, layers, graph.dams, left_out, basin.name, note)
+    elif PICTURE in names:
+        draw_sub_catchments(folder / PICTURE, graph, basin.name, note)

@@ -1,31 +1,17 @@
 """Where new prepared files gather. They replace the old ones only when all are good."""
 
 import shutil
-from collections.abc import Callable
 from pathlib import Path
-from typing import TypeVar
 
 import h5py
 
-from pipeline.errors import InputError
-from pipeline.files import remove_partials, write_csv
+from pipeline.files import remove_partials, write_csv, write_text
 from pipeline.preparation import network
 from pipeline.store import hdf5
 from pipeline.store.graph import gauge_listing
 from pipeline.store.index import Index, description, read_index, write_index
-from pipeline.store.prepared import GRAPH, INDEX, SHARDS, Prepared
-
-T = TypeVar("T")
-
-
-def _if_readable(read: Callable[[Path], T], path: Path) -> T | None:
-    """A missing or damaged file is simply made again."""
-    try:
-        return read(path)
-    except hdf5.NewerFormatError:
-        raise
-    except InputError:
-        return None
+from pipeline.store.layout import GRAPH, INDEX, PREPARED, SHARDS
+from pipeline.store.prepared import Prepared
 
 
 def verified_attributes(path: Path) -> dict[str, object] | None:
@@ -40,15 +26,16 @@ def verified_attributes(path: Path) -> dict[str, object] | None:
             file.visititems(verify)
             return dict(file.attrs)
 
-    return _if_readable(read, path)
+    return hdf5.if_readable(read, path)
 
 
 class Staging:
     def __init__(self, folder: Path) -> None:
-        self.folder, self.path = folder, folder / ".staging"
+        self.folder = folder
+        self.path = folder / ".staging"
 
     def earlier_index(self) -> Index | None:
-        return _if_readable(read_index, self.folder / SHARDS / INDEX)
+        return hdf5.if_readable(read_index, self.folder / SHARDS / INDEX)
 
     def shard(self, file: str) -> Path:
         return self.path / file if (self.path / file).exists() else self.folder / SHARDS / file
@@ -56,7 +43,8 @@ class Staging:
     def lacks(self, file: str) -> bool:
         return verified_attributes(self.shard(file)) is None
 
-    def commit(self, prepared: Prepared, graph_file: Path) -> None:
+    def commit(self, prepared: Prepared, graph_file: Path, resolved_basin: str) -> None:
+        """`resolved_basin` is the text of prepared.yaml."""
         shards = self.folder / SHARDS
         shards.mkdir(exist_ok=True)
         listed = {file for files in prepared.index.shards.values() for file in files}
@@ -69,6 +57,7 @@ class Staging:
             )
             network.remove(self.folder)  # first, so that they never show another graph
             graph_file.replace(self.folder / GRAPH)
+        write_text(self.folder / PREPARED, resolved_basin)
         before = self.earlier_index()
         if before is None or description(before) != description(prepared.index):
             write_index(shards / INDEX, prepared.index)

@@ -34,7 +34,7 @@ def cautions(basin: Basin, period: PeriodName, prepared: Prepared, series: Hydro
         "The model was fitted to this period, so these scores flatter it.": period == "train",
         "This period chose the model's best epoch, so these scores may flatter it.": period == "val",
         "The river network was fitted to the gauges' stated areas: they agree by construction, which is no check of "
-        "the terrain.": prepared.index.made_with.get("basin.terrain.fit_to_gauges"),
+        "the terrain.": prepared.index.settings.get("basin.terrain.fit_to_gauges"),
         f"Forecasts were issued from {first} to {last} only.": basin.months,
     }
     ids, flags = prepared.graph.gauges.id, gauge_flags(prepared, series)

@@ -10,6 +10,7 @@ import xarray as xr
 
 from pipeline.conf.basin import PERIOD_NAMES, Basin
 from pipeline.conf.clock import season_steps, times
+from pipeline.conf.terrain import Terrain
 from pipeline.errors import InputError
 from pipeline.simulation import ledger, sites, water
 from pipeline.sources.simulated import NOTICE
@@ -20,16 +21,22 @@ UNITS = {"discharge": "m3/s", "rain": "mm", "tmin": "degC", "tmax": "degC"}
 
 def simulate(basin: Basin, say: Callable[[str], None]) -> Path:
     """Without a simulation section, the terrain and the gauges are the basin's own. Returns the series' folder."""
-    _require_writable(basin)
+    terrain, gauge_file = basin.terrain, basin.gauges.file
+    if terrain is None or gauge_file is None:
+        raise InputError(f"basin {basin.name} has no terrain, which a simulation needs; try basin=demo")
+    _require_writable(basin, terrain)
     outputs = [source.file for source in (basin.discharge, basin.dams, *basin.forcing.values()) if source]
-    ledger.require_own([basin.terrain.file, basin.gauges.file, *outputs] if basin.simulation else outputs)
+    ledger.require_own([terrain.file, gauge_file, *outputs] if basin.simulation else outputs)
     rng = np.random.default_rng(basin.simulation.seed if basin.simulation else 0)
-    site = sites.made_up(basin, basin.simulation, rng) if basin.simulation else sites.on_real_terrain(basin, say)
+    if basin.simulation:
+        site = sites.made_up(basin.simulation, terrain, gauge_file, basin.dams is not None, rng)
+    else:
+        site = sites.on_real_terrain(basin, terrain, say)
     if basin.dams:
         with ledger.writing(basin.dams.file) as path:
             _dam_table(site).to_csv(path, index=False)
 
-    axes, rain_cell = _weather_grid(site, basin.terrain.cell_km)
+    axes, rain_cell = _weather_grid(site, terrain.cell_km)
     x_km, y_km = (axis * km for axis, km in zip(axes, site.km_per_degree, strict=True))
     stale = {path for source in basin.forcing.values() for path in source.file.parent.glob(source.file.name)}
     flows = []
@@ -55,15 +62,17 @@ def simulate(basin: Basin, say: Callable[[str], None]) -> Path:
     return basin.discharge.file.parent
 
 
-def _require_writable(basin: Basin) -> None:
+def _require_writable(basin: Basin, terrain: Terrain) -> None:
     """The basin file must describe the files as they will be written."""
-    if basin.step_s != 3600 or (basin.simulation and basin.terrain.d8):
+    if basin.step_s != 3600 or (basin.simulation and terrain.d8):
         raise InputError("a simulated basin has a step of 1h, and a made-up one has a dem")
-    if not basin.simulation and not basin.terrain.file.exists():
+    if not basin.simulation and not terrain.file.exists():
         raise InputError(
-            f"{basin.terrain.file}: no such file; basin {basin.name} is simulated on its real terrain, "
+            f"{terrain.file}: no such file; basin {basin.name} is simulated on its real terrain, "
             "so give basin.terrain.dem=FILE, or try basin=demo"
         )
+    for name in basin.inflows:
+        raise InputError(f"{name} cannot be simulated; leave it out with basin.inflows.{name}=null")
     for name, forcing in basin.forcing.items():
         if name not in UNITS:
             raise InputError(f"{name} cannot be simulated; leave it out with basin.forcing.{name}=null")

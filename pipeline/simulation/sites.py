@@ -13,6 +13,7 @@ from affine import Affine
 
 from pipeline.conf.basin import Basin
 from pipeline.conf.simulation import Simulation
+from pipeline.conf.terrain import Terrain
 from pipeline.simulation import ledger
 from pipeline.simulation.landscape import Landscape, just_above, make_landscape, place_gauges
 from pipeline.simulation.network import Network, gauges_to_dam
@@ -38,9 +39,11 @@ class Site:
     rain_mm_day: float | None = None
 
 
-def made_up(basin: Basin, simulation: Simulation, rng: np.random.Generator) -> Site:
+def made_up(
+    simulation: Simulation, terrain: Terrain, gauge_file: Path, has_dams: bool, rng: np.random.Generator
+) -> Site:
     """Also writes its DEM and gauge table."""
-    land = make_landscape(simulation.area_km2, basin.terrain.cell_km / RASTER_CELLS_PER_NODE, rng)
+    land = make_landscape(simulation.area_km2, terrain.cell_km / RASTER_CELLS_PER_NODE, rng)
     cells, first_gauge = place_gauges(land, simulation.gauges, rng)
     below = np.where(land.downstream[cells] == cells, -1, first_gauge[land.downstream[cells]])
     ids = np.array([f"SIM{number + 1:02d}" for number in range(len(cells))])
@@ -51,27 +54,27 @@ def made_up(basin: Basin, simulation: Simulation, rng: np.random.Generator) -> S
     rows, cols = np.divmod(np.arange(height * width), width)
     x, y = transform.c + size_m * (cols + 0.5), transform.f - size_m * (rows + 0.5)
     lon, lat = pyproj.Transformer.from_crs(CRS, "EPSG:4326", always_xy=True).transform(x, y)
-    with ledger.writing(basin.terrain.file) as path:
+    with ledger.writing(terrain.file) as path:
         _write_dem(path, land, transform)
-    with ledger.writing(basin.gauges.file) as path:
+    with ledger.writing(gauge_file) as path:
         gauges = {"id": ids, "name": "simulated", "lon": lon[cells].round(6), "lat": lat[cells].round(6)}
         gauges |= {"area_km2": land.upstream_km2[cells].round(2), "downstream_id": np.where(below < 0, "", ids[below])}
         pd.DataFrame(gauges).to_csv(path, index=False)
 
-    dammed = gauges_to_dam(below, land.upstream_km2[cells], simulation.dams if basin.dams else 0)
+    dammed = gauges_to_dam(below, land.upstream_km2[cells], simulation.dams if has_dams else 0)
     dams = np.array([just_above(land, cell) for cell in cells[dammed]], int)
     area = np.full(len(lon), land.cell_km**2)
     network = Network(land.downstream, land.order, area, land.to_outlet_km, lon, lat, cells, dams)
     return Site(network, ids, np.ones(len(ids)), (lon[dams], lat[dams]), KM_PER_DEGREE)
 
 
-def on_real_terrain(basin: Basin, say: Callable[[str], None]) -> Site:
+def on_real_terrain(basin: Basin, terrain: Terrain, say: Callable[[str], None]) -> Site:
     """On the basin's own graph, which is fitted to the gauges if it must be."""
     # pysheds takes seconds to import
     from pipeline.terrain.build import build_graph
     from pipeline.terrain.check import DisagreementError
 
-    terrain = basin.terrain.model_copy(update={"method": "upscale"})
+    terrain = terrain.model_copy(update={"method": "upscale"})
     try:
         graph, footprint = build_graph(terrain, basin.gauges, say=say)
     except DisagreementError:

@@ -1,7 +1,7 @@
 """All files of a rain forecast or of an archive of them, whatever their format."""
 
 from collections import defaultdict
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
@@ -11,9 +11,10 @@ from pipeline.errors import InputError
 from pipeline.sources.cubes import open_dataset
 from pipeline.sources.forecast_cubes import ForecastCube
 from pipeline.sources.forecast_grib import ForecastMessages, grib_slabs, is_grib
+from pipeline.sources.forecast_tables import ForecastTable
 from pipeline.sources.grib import open_grib
 from pipeline.sources.leads import Member, Slab, Span, Step, require_agreement, schedule
-from pipeline.sources.paths import matching_files
+from pipeline.sources.paths import is_table, matching_files
 
 
 class Forecast:
@@ -61,11 +62,14 @@ class Forecast:
         return InputError(f"{self.name} has a missing lead{whose}, between {start_s / 3600:g} and {end_s / 3600:g} h")
 
 
-def list_slabs(source: RainForecast) -> dict[int, list[Slab]]:
-    """By initial time. Only headers are read."""
-    kinds = {path: is_grib(path) for path in matching_files(source.file)}
-    slabs = grib_slabs([path for path in kinds if kinds[path]], source) if any(kinds.values()) else []
-    for path in (path for path in kinds if not kinds[path]):
+def list_slabs(source: RainForecast, tables: Collection[ForecastTable]) -> dict[int, list[Slab]]:
+    """By initial time: those of the source's `tables`, and of its grids, whose headers alone are read."""
+    slabs = [slab for table in tables for slab in table.slabs]
+    grids = [path for path in matching_files(source.file) if not is_table(path)]
+    gribs = [path for path in grids if is_grib(path)]
+    if gribs:
+        slabs += grib_slabs(gribs, source)
+    for path in sorted(set(grids) - set(gribs)):
         with open_dataset(path) as file:
             slabs += ForecastCube(path, file, source).slabs()
     by_time = defaultdict(list)

@@ -5,12 +5,18 @@ import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import Any
+from typing import TYPE_CHECKING, Any
 
 import numpy as np
 
 from pipeline.errors import InputError, reading
-from pipeline.sources.text import CHUNK_FIELDS, Rows, RowTable, TextTable, as_rows, text_lines
+from pipeline.sources.headings import time_columns
+from pipeline.sources.text import CHUNK_FIELDS, NumberReader, Rows, RowTable, TextTable, as_rows, text_lines
+
+if TYPE_CHECKING:
+    import pyarrow as pa
+
+NUMBERS_PER_CHUNK = 500_000
 
 
 def open_rows(path: Path, header_score: Callable[[list[str]], int], wanted: str, sites: bool = False) -> RowTable:
@@ -39,23 +45,50 @@ class ParquetTable(RowTable):
             fields = [field for field in pq.read_schema(path) if "binary" not in str(field.type)]
         fields.sort(key=lambda field: not pa.types.is_temporal(field.type))  # an unnamed time column comes first
         self._names = [field.name for field in fields]
+        self._is_number = [pa.types.is_floating(field.type) or pa.types.is_integer(field.type) for field in fields]
         self.columns = [name.strip().lower() for name in self._names]
 
     def chunks(self) -> Iterator[Rows]:
+        for lines, batch in self._batches(CHUNK_FIELDS):
+            yield as_rows(lines, np.array([_as_text(batch[name]) for name in self._names], object).T)
+
+    def chunks_with_numbers(self, columns: list[int], reader: NumberReader) -> Iterator[tuple[Rows, np.ndarray]]:
+        """Columns that are stored as numbers need no parsing, which would take a minute for a large sample."""
+        if not all(self._is_number[column] for column in columns):
+            yield from super().chunks_with_numbers(columns, reader)
+            return
+        stamps = time_columns(self.columns) or [0]
+        for lines, batch in self._batches(NUMBERS_PER_CHUNK):
+            fields = np.zeros((len(lines), len(self._names)), np.dtypes.StringDType())
+            for column in set(range(len(self._names))) - set(columns):
+                if column in stamps or not self._is_number[column]:  # other stations' numbers are not needed
+                    fields[:, column] = np.strings.strip(np.array(_as_text(batch[self._names[column]]), fields.dtype))
+            values = np.column_stack([_as_numbers(batch[self._names[column]]) for column in columns])
+            yield Rows(np.array(lines), fields), values
+
+    def _batches(self, fields: int) -> Iterator[tuple[range, "pa.RecordBatch"]]:
+        """With the numbers of their rows."""
         import pyarrow as pa
         import pyarrow.parquet as pq
 
-        def text(column: pa.Array) -> list[str]:
-            if pa.types.is_nested(column.type):
-                return [str(value or "") for value in column.to_pylist()]
-            return column.cast(pa.string()).fill_null("").to_pylist()
-
         done = 0
         with reading(self.path, "Parquet", pa.ArrowException), pq.ParquetFile(self.path) as file:
-            for batch in file.iter_batches(CHUNK_FIELDS // len(self._names) + 1, columns=self._names):
-                fields = np.array([text(batch[name]) for name in self._names], object).T
-                yield as_rows(range(done + 1, done + len(batch) + 1), fields)
+            for batch in file.iter_batches(fields // len(self._names) + 1, columns=self._names):
+                yield range(done + 1, done + len(batch) + 1), batch
                 done += len(batch)
+
+
+def _as_text(column: "pa.Array") -> list[str]:
+    import pyarrow as pa
+
+    if pa.types.is_nested(column.type):
+        return [str(value or "") for value in column.to_pylist()]
+    return column.cast("string").fill_null("").to_pylist()
+
+
+def _as_numbers(column: "pa.Array") -> np.ndarray:
+    """By way of text, a 1.1 in single precision becomes the same 1.1 as in a CSV file, and not 1.10000002."""
+    return column.cast("string").cast("float64").to_numpy(zero_copy_only=False)
 
 
 class JsonTable(RowTable):

@@ -8,8 +8,12 @@ from pyproj import CRS
 
 from pipeline.conf.terrain import Gauges
 from pipeline.errors import InputError
-from pipeline.sources.sites import read_sites
+from pipeline.sources.crs import WGS84
+from pipeline.sources.sites import SiteTable, read_sites
 from pipeline.sources.text import MISSING
+
+_NUMBERS = ("area_km2", "flood_m3s")
+_TEXTS = ("name", "downstream_id")
 
 
 @dataclass(frozen=True)
@@ -21,6 +25,7 @@ class Gauge:
     area_km2: float  # NaN if not stated
     downstream_id: str | None  # "" at a stated outlet; None if the table does not say
     flood_m3s: float = math.nan  # the flood threshold; NaN if not stated
+    downstream_km: float = math.nan  # along the river to the next gauge; read only for a basin without terrain
 
 
 @dataclass(frozen=True)
@@ -31,34 +36,83 @@ class GaugeTable:
 
 
 def read_gauges(settings: Gauges, terrain_crs: CRS, key: str = "basin.gauges") -> GaugeTable:
-    """Read the table, less the excluded gauges."""
-    numbers, texts = ("area_km2", "flood_m3s"), ("name", "downstream_id")
-    sites = read_sites(settings, terrain_crs, key, "gauge", numbers, texts, settings.exclude)
-    path, ids, area, flood = settings.file, sites.id, sites.numbers["area_km2"], sites.numbers["flood_m3s"]
-    if not ids:
-        raise InputError(f"{path}: lists no gauge")
-    spelling = {gauge_id.lower(): gauge_id for gauge_id in ids}
-    below = {
-        gauge_id: spelling.get(link.lower(), "" if link.lower() in MISSING else link)
-        for gauge_id, link in zip(ids, sites.texts["downstream_id"], strict=True)
-    }
-    for option, listed in (("accept", settings.accept), ("exclude", settings.exclude)):
-        if unknown := [gauge_id for gauge_id in listed if gauge_id not in ids]:
-            raise InputError(f"{path}: has no gauge {unknown[0]}, which {key}.{option} lists")
+    """The table of a basin with terrain, less the excluded gauges."""
+    sites = read_sites(settings, terrain_crs, key, "gauge", _NUMBERS, _TEXTS, settings.exclude)
+    return _checked(sites, settings, key)
 
+
+def read_sub_catchments(settings: Gauges, key: str = "basin.gauges") -> GaugeTable:
+    """The table of a basin without terrain, less the excluded gauges. Each gauge needs its area, and no position."""
+    numbers = (*_NUMBERS, "downstream_km")
+    sites = read_sites(settings, None, key, "gauge", numbers, _TEXTS, settings.exclude, needs_positions=False)
+    table = _checked(sites, settings, key)
+    below = _links(sites)
+    for where, gauge_id, area_km2, reach_km in zip(
+        sites.where, sites.id, sites.numbers["area_km2"], sites.numbers["downstream_km"], strict=True
+    ):
+        if gauge_id in settings.exclude:
+            receiver = _next_kept(gauge_id, below, settings.exclude, where)
+            if receiver:
+                raise InputError(
+                    f"{where}: gauge {gauge_id} is excluded, but its land drains to {receiver}; "
+                    "to ignore only its discharge, list it in basin.discharge.no_record instead"
+                )
+        elif not math.isfinite(area_km2):
+            raise InputError(f"{where}: gauge {gauge_id} has no area_km2, which a basin without terrain needs")
+        elif reach_km < 0 or math.isinf(reach_km):
+            raise InputError(
+                f"{where}: gauge {gauge_id} has a downstream_km of {reach_km:g}; leave it empty if unknown"
+            )
+    return table
+
+
+def read_flood_levels(settings: Gauges, key: str = "basin.gauges") -> dict[str, float]:
+    """The flood threshold in m3/s of each gauge that states one."""
+    if settings.file is None:  # a lone gauge with no table
+        return {}
+    # Positions are not used here, so any CRS will do.
+    sites = read_sites(settings, WGS84, key, "gauge", _NUMBERS, _TEXTS, settings.exclude, needs_positions=False)
+    gauges = _checked(sites, settings, key).gauges
+    return {gauge.id: float(gauge.flood_m3s) for gauge in gauges if not math.isnan(gauge.flood_m3s)}
+
+
+def _checked(sites: SiteTable, settings: Gauges, key: str) -> GaugeTable:
+    path = settings.file
+    if not sites.id:
+        raise InputError(f"{path}: lists no gauge")
+    for option, listed in (("accept", settings.accept), ("exclude", settings.exclude)):
+        for gauge_id in listed:
+            if gauge_id not in sites.id:
+                raise InputError(f"{path}: has no gauge {gauge_id}, which {key}.{option} lists")
+
+    below = _links(sites)
+    has_links = any(below.values())
     gauges = []
-    for row, (where, gauge_id, name) in enumerate(zip(sites.where, ids, sites.texts["name"], strict=True)):
+    for row, (where, gauge_id) in enumerate(zip(sites.where, sites.id, strict=True)):
         if gauge_id in settings.exclude:
             continue
-        if area[row] <= 0:
-            raise InputError(f"{where}: gauge {gauge_id} has an area of {area[row]:g}; leave it empty if unknown")
-        if flood[row] <= 0 or math.isinf(flood[row]):
-            raise InputError(f"{where}: gauge {gauge_id} has a flood_m3s of {flood[row]:g}; leave it empty if unknown")
-        link = _next_kept(gauge_id, below, settings.exclude, where) if any(below.values()) else None
-        gauges.append(Gauge(gauge_id, name, sites.x[row], sites.y[row], area[row], link, flood[row]))
+        numbers = {name: column[row] for name, column in sites.numbers.items()}
+        area_km2, flood_m3s = numbers["area_km2"], numbers["flood_m3s"]
+        if area_km2 <= 0:
+            raise InputError(f"{where}: gauge {gauge_id} has an area of {area_km2:g}, which must be above zero")
+        if flood_m3s <= 0 or math.isinf(flood_m3s):
+            raise InputError(f"{where}: gauge {gauge_id} has a flood_m3s of {flood_m3s:g}; leave it empty if unknown")
+        link = _next_kept(gauge_id, below, settings.exclude, where) if has_links else None
+        gauges.append(
+            Gauge(gauge_id, sites.texts["name"][row], sites.x[row], sites.y[row], downstream_id=link, **numbers)
+        )
     if not gauges:
         raise InputError(f"{path}: basin.gauges.exclude leaves no gauge")
     return GaugeTable(path, gauges, sites.crs)
+
+
+def _links(sites: SiteTable) -> dict[str, str]:
+    """Each gauge's downstream_id as the column id spells it, or "" if it has none."""
+    spelling = {gauge_id.lower(): gauge_id for gauge_id in sites.id}
+    return {
+        gauge_id: spelling.get(link.lower(), "" if link.lower() in MISSING else link)
+        for gauge_id, link in zip(sites.id, sites.texts["downstream_id"], strict=True)
+    }
 
 
 def _next_kept(gauge_id: str, below: dict[str, str], excluded: tuple[str, ...], where: str) -> str:

@@ -18,14 +18,13 @@ from pipeline.sources.axes import Axes
 from pipeline.sources.bands import open_geotiff, open_grib
 from pipeline.sources.cubes import open_cube
 from pipeline.sources.names import time_in
-from pipeline.sources.paths import matching_files
+from pipeline.sources.paths import is_table, matching_files
 from pipeline.sources.series import Series
 from pipeline.sources.stamps import Stamps
 
 # Of more files than this that differ in name by their time alone, only the first and last are opened at the start.
 OPENED_AT_START = 24
 _GRIB_NAME = re.compile(r"\.(gri?b[12]?|gb2|\d\dh)(\.gz)?$", re.IGNORECASE)
-_TABLE_NAME = re.compile(r"\.(csv|tsv|txt|rdb|json|geojson|parquet|pq)(\.gz)?$", re.IGNORECASE)
 
 
 class GridFile(Protocol):
@@ -79,7 +78,7 @@ class Grid:
         self._name, self._source, self._key = name, source, key
         self.cells = np.empty(0, int)
         files = matching_files(source.file)
-        grids = [path for path in files if not _TABLE_NAME.search(path.name)]
+        grids = [path for path in files if not is_table(path)]
         if not grids:
             raise InputError(
                 f"{source.file}: a table needs {key}.zones (a raster of its column ids, or gauges) or {key}.stations"

@@ -10,7 +10,7 @@ from pipeline.sources.text import Rows
 
 _DATES, _CLOCKS = ("date", "datum", "yyyy_mm_dd"), ("time", "hh_mm")
 _TIMES = ("datetime", "date_time", "timestamp", *_DATES, *_CLOCKS, "datetime_utc", "time_utc")
-_ZONES = ("tz_cd", "tz", "timezone", "time_zone")
+ZONES = ("tz_cd", "tz", "timezone", "time_zone")
 _PLACES = ("monitoring_location", "site", "gauge", "gage", "station", "zone", "location", "usgs")
 IDS = (
     *(f"{place}{mark}{tag}" for place in _PLACES for tag in ("id", "no", "number", "code") for mark in ("_", "")),
@@ -44,7 +44,7 @@ def stamp_text(columns: list[str], rows: Rows) -> np.ndarray:
     text = rows.fields[:, first]
     if clock:
         text = text + " " + np.strings.replace(rows.fields[:, clock[0]], "--:--", "")  # GRDC's days have no hour
-    if (zone := find(columns, _ZONES)) is not None:
+    if (zone := find(columns, ZONES)) is not None:
         text = text + [_ZONE_CODES.get(code.upper(), f" {code}") for code in rows.fields[:, zone].tolist()]
     return np.strings.strip(text)
 
@@ -52,7 +52,7 @@ def stamp_text(columns: list[str], rows: Rows) -> np.ndarray:
 def name_and_units(heading: str) -> tuple[str, str | None]:
     """`Flow (cfs)`, `flow [cfs]` and `flow_cfs` all tell their units."""
     match = re.fullmatch(
-        r"(.+?)\s*[(\[](.+)[)\]]|(.+)[_ ](cfs|cms|cumecs|m3/?s|ft3/?s|l/s|mm|inches|degc|degf)", heading
+        r"(.+?)\s*[(\[](.+)[)\]]|(.+)[_ ](cfs|cms|cumecs|m3/?s|ft3/?s|l/s|mm(?:/d|/day|/h)?|inches|degc|degf)", heading
     )
     return (match[1] or match[3], match[2] or match[4]) if match else (heading, None)
 
@@ -62,7 +62,8 @@ def value_columns(columns: list[str], quantity: str, stated: str | None) -> list
     names = [name_and_units(column)[0] for column in columns]
     if stated:
         return [index for index, pair in enumerate(zip(columns, names, strict=True)) if stated.lower() in pair]
-    named = [index for index, name in enumerate(names) if means(name, quantity)]
+    # A forcing's own name may end in what looks like units, as snow_mm does.
+    named = [index for index, name in enumerate(names) if means(name, quantity) or columns[index] == quantity.lower()]
     return named or [index for index, name in enumerate(names) if name == "value"]
 
 

@@ -31,7 +31,7 @@ class Slab:
     members: tuple[Member, ...]
     spans: tuple[Span, ...]
     units: str | None
-    place: int  # the GRIB band, or the position among the file's initial times
+    place: int  # the GRIB band, or the position among a cube's initial times or a table's slabs
     bounded: bool  # the file states the spans' starts, so no value is needed to check them
 
 

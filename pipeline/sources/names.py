@@ -6,6 +6,7 @@ from dataclasses import dataclass
 from datetime import UTC, datetime
 from pathlib import Path
 
+from pipeline.conf.channels import SYNONYMS
 from pipeline.errors import InputError
 
 _STAMP = re.compile(
@@ -15,14 +16,6 @@ _STAMP = re.compile(
     re.IGNORECASE,
 )
 _HOURS = re.compile(r"(?<![a-z\d])(\d\d?)-?h(?:rs?|ours?|ourly)?(?![a-z])", re.IGNORECASE)
-_SYNONYMS = {
-    "discharge": r"(mean_)?(discharge|flow|streamflow|q|qobs)",
-    "rain": r"rain|rainf|rainfall|pr|prcp|precip|precipitation(_amount)?|apcp\d*(_surface)?",
-    "temperature": r"temperature|temp|air_temperature|t2m|tair|tas|tmp(_2maboveground)?",
-    "tmin": r"tmin|tasmin|tmmn|tn",
-    "tmax": r"tmax|tasmax|tmmx|tx",
-    "pet": r"pet|pevap|potevap|et0|eto",
-}
 
 
 @dataclass(frozen=True)
@@ -58,7 +51,7 @@ def plain(heading: str) -> str:
 
 
 def means(heading: str, quantity: str) -> bool:
-    return bool(re.fullmatch(_SYNONYMS.get(quantity, quantity), plain(heading)))
+    return bool(re.fullmatch(SYNONYMS.get(quantity, plain(quantity)), plain(heading)))
 
 
 def choose_variable(path: Path, held: Sequence[str], quantity: str, stated: str | None, key: str) -> str:

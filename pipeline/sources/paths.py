@@ -19,6 +19,7 @@ _NOT_DATA = re.compile(
     r"^(\.|readme|licen[cs]e|thumbs\.db)|\.(prj|tfw|hdr|xml|ovr|idx|index|md5|sha\d+|md|pdf|html?|png|gif|jpg|ya?ml|log)$",
     re.IGNORECASE,
 )
+_TABLE_NAME = re.compile(r"\.(csv|tsv|txt|dat|rdb|json|geojson|parquet|pq|xlsx?|ods)(\.gz)?$", re.IGNORECASE)
 
 
 def matching_files(pattern: Path) -> list[Path]:
@@ -35,6 +36,11 @@ def matching_files(pattern: Path) -> list[Path]:
     if not files:
         raise InputError(f"{pattern}: {'holds no data file' if found else 'no such file'}")
     return files
+
+
+def is_table(path: Path) -> bool:
+    """By its name. Any other file is taken for a grid or a raster."""
+    return bool(_TABLE_NAME.search(path.name))
 
 
 def is_zarr(path: Path) -> bool:
@@ -59,12 +65,12 @@ def digest(*parts: object) -> str:
     return hashlib.sha256(json.dumps(parts, sort_keys=True).encode()).hexdigest()[:16]
 
 
-def fingerprint(section: BaseModel) -> str:
+def fingerprint(section: BaseModel, ignored: set[str] | None = None) -> str:
     """A digest of a section's settings and of the files it names, wherever those lie.
 
     Settings at their default are left out, so that a new key does not make stored files look stale.
     """
-    stated = section.model_dump(mode="json", exclude_defaults=True)
+    stated = section.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
     return digest(stated | {key: _content(files) for key, files in named_files(section).items()})
 
 

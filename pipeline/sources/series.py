@@ -1,6 +1,6 @@
 """A source's files as one series on the basin's steps, read a piece at a time."""
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Protocol
 
@@ -8,10 +8,11 @@ import numpy as np
 
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
-from pipeline.conf.series import Source
+from pipeline.conf.series import Forcing, Source
 from pipeline.errors import InputError
+from pipeline.sources.own_quantity import AsGiven, common_units, require_sure_mean
 from pipeline.sources.stamps import Stamps, in_utc, interval_s
-from pipeline.sources.units import QUANTITIES, conversion
+from pipeline.sources.units import QUANTITIES, conversion, is_rate, is_runoff_depth
 
 # This many equal distances between stamps are another interval, and not gaps.
 REGULAR_RUN = 4
@@ -30,17 +31,44 @@ class Part(Protocol):
         """Raw values (rows, columns) for ascending row numbers."""
 
 
+def is_summed(name: str, source: Source) -> bool:
+    """Whether a record is an amount over its interval, such as a depth of rain."""
+    if name in QUANTITIES:
+        return QUANTITIES[name].is_depth
+    return isinstance(source, Forcing) and source.aggregate == "sum"
+
+
 class Series:
     """Values in Thalweg's units. Finer records are summed (depths) or averaged; repeated stamps must agree."""
 
-    def __init__(self, parts: Sequence[Part], columns: int, name: str, source: Source, step_s: int, key: str) -> None:
-        self._parts, self.columns, self._is_depth = parts, columns, QUANTITIES[name].is_depth
+    def __init__(
+        self,
+        parts: Sequence[Part],
+        columns: int,
+        name: str,
+        source: Source,
+        step_s: int,
+        key: str,
+        area_km2: np.ndarray | None = None,
+    ) -> None:
+        """With each column's `area_km2`, a flow may be given as a depth."""
+        self._parts = parts
+        self.columns = columns
+        self._is_summed = is_summed(name, source)
+        # The mean of the night's radiation is not the day's, and nothing tells which quantities vary so.
+        self._needs_every_record = self._is_summed or name not in QUANTITIES
+        states_aggregate = isinstance(source, Forcing) and source.aggregate is not None
         path = parts[0].path if len(parts) == 1 else source.file
+        paths_by_units = {part.units: part.path for part in reversed(parts)}
+        is_flow = name in ("discharge", "inflow")
+        is_flow_depth = is_flow and any(is_runoff_depth(source.units or units) for units in paths_by_units)
+        is_flow_total = is_flow_depth and not all(is_rate(source.units or units) for units in paths_by_units)
+
         wall = np.concatenate([part.stamps.wall_s for part in parts])
-        interval = _interval_s(path, parts, wall, self._is_depth) or step_s
+        interval = _interval_s(path, parts, wall, self._is_summed or is_flow_total) or step_s
         self.steps_per_record = 1
         if interval >= DAY_S:
-            if name in SPREAD_OVER_DAY:
+            if name in SPREAD_OVER_DAY or states_aggregate:
                 self.steps_per_record, step_s = DAY_S // step_s, DAY_S
             seconds = wall // DAY_S * DAY_S
             steps = seconds // step_s
@@ -49,12 +77,21 @@ class Series:
             if source.stamp == "start":
                 seconds = seconds + min(interval, step_s)
             steps = -(-seconds // step_s) - (step_s == DAY_S)
-        # Gauges may report irregularly, but forcing and daily means stand for whole intervals.
-        if name != "discharge" or interval >= DAY_S:
+        # Gauges may report irregularly, but forcing, depths and daily means stand for whole intervals.
+        if not is_flow or is_flow_total or interval >= DAY_S:
             _require_whole_steps(path, seconds, interval, step_s)
         self.records_per_step = max(1, step_s // interval)
-        by_units = {part.units: part.path for part in reversed(parts)}
-        self._convert = {units: conversion(by_units[units], name, units, source, interval, key) for units in by_units}
+
+        self._convert: dict[str | None, Callable[[np.ndarray], np.ndarray]] = {}
+        if name in QUANTITIES:
+            self.units = QUANTITIES[name].units
+            for units, own_path in paths_by_units.items():
+                self._convert[units] = conversion(own_path, name, units, source, interval, key, area_km2)
+        else:
+            self.units = common_units(paths_by_units, source, key)
+            self._convert = dict.fromkeys(paths_by_units, AsGiven(source, key))
+            if self.records_per_step > 1 and not states_aggregate:
+                require_sure_mean(path, self.units, interval, key)
 
         order = np.argsort(seconds, kind="stable")
         self._seconds, self._steps = seconds[order], steps[order]
@@ -76,7 +113,7 @@ class Series:
         if (spread := self.steps_per_record) == 1:
             return self._read(steps)
         days = (np.array(steps) - 1) // spread  # the step that ends at midnight lies in the day before
-        return self._read(range(days[0], days[-1] + 1))[days - days[0]] / (spread if self._is_depth else 1)
+        return self._read(range(days[0], days[-1] + 1))[days - days[0]] / (spread if self._is_summed else 1)
 
     def _read(self, steps: range) -> np.ndarray:
         out = np.full((len(steps), self.columns), np.nan)
@@ -86,10 +123,9 @@ class Series:
             total, count = values, ~np.isnan(values)
             if len(present) < len(records):
                 total, count = np.add.reduceat(np.nan_to_num(values), first), np.add.reduceat(count, first, dtype=int)
-            if self._is_depth:
-                out[present - steps.start] = np.where(count == self.records_per_step, total, np.nan)
-            else:
-                out[present - steps.start] = total / np.where(count, count, np.nan)
+            is_enough = count == self.records_per_step if self._needs_every_record else count > 0
+            divisor = 1 if self._is_summed else count
+            out[present - steps.start] = total / np.where(is_enough, divisor, np.nan)
         return out
 
     def _distinct(self, records: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
@@ -113,17 +149,18 @@ class Series:
 
 
 class SideBySide:
-    """Series of different columns as one. Each keeps its own interval, as stations do."""
+    """Series of different columns as one. Each keeps its own interval, as stations do. Other columns are missing."""
 
-    def __init__(self, series: Sequence[tuple[list[int], Series]]) -> None:
+    def __init__(self, series: Sequence[tuple[list[int], Series]], columns: int) -> None:
         self._series = series
-        self.columns = sum(one.columns for _, one in series)
+        self.columns = columns
+        self.units = max(one.units for _, one in series)  # those that are stated agree
         self.records_per_step = max(one.records_per_step for _, one in series)
         self.steps_per_record = max(one.steps_per_record for _, one in series)
         self.steps = range(min(one.steps.start for _, one in series), max(one.steps.stop for _, one in series))
 
     def read(self, steps: range) -> np.ndarray:
-        out = np.empty((len(steps), self.columns))
+        out = np.full((len(steps), self.columns), np.nan)
         for columns, one in self._series:
             out[:, columns] = one.read(steps)
         return out

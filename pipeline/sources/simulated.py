@@ -14,7 +14,7 @@ NOTICE = "Simulated by Thalweg: no real river."
 
 def is_simulated(basin: Basin) -> bool:
     """Whether the basin is made up, or any of its series or dams are. Absent files count as real."""
-    patterns = [source.file for source in (basin.discharge, basin.dams, *basin.forcing.values()) if source]
+    patterns = [source.file for source in (basin.discharge, basin.dams, *basin.channels.values()) if source]
     return basin.simulation is not None or any(_is_listed(path) or _carries_notice(path) for path in patterns)
 
 

@@ -13,12 +13,18 @@ from pipeline.sources.crs import WGS84, settle_crs
 from pipeline.sources.formats import open_rows
 from pipeline.sources.headings import IDS, find
 from pipeline.sources.names import plain
-from pipeline.sources.text import NumberReader, Rows, RowTable
+from pipeline.sources.text import NumberReader, RowTable
 
 _POSITIONS = [("x", "y"), ("lon", "lat"), ("longitude", "latitude"), ("dec_long_va", "dec_lat_va")]
+_POSITIONS += [("long", "lat"), ("lng", "lat"), ("gauge_lon", "gauge_lat")]
 _USGS_NAMES = {"station_nm": "name", "monitoring_location_name": "name", "drain_area_va": "usgs_area_mi2"}
 # Passed over, such a column would switch a check off, so one with another name or unit is refused.
-_STEMS = {"area_km2": "area", "downstream_id": "downstream", "storage_m3": "storage"}
+_LOOKALIKES = {
+    "area_km2": "area",
+    "downstream_id": "downstream|down_?id|next_?down|drains_to|flows_to|to_id",
+    "downstream_km": "downstream_(m|mi|miles|dist|distance|length)|(distance|length)_downstream",
+    "storage_m3": "storage",
+}
 KM2_PER_MI2 = 1.609344**2
 
 
@@ -35,31 +41,34 @@ class SiteTable:
 
 def read_sites(
     settings: Gauges | Dams,
-    terrain_crs: CRS,
+    terrain_crs: CRS | None,
     key: str,
     kind: str,
     numbers: tuple[str, ...],
     texts: tuple[str, ...],
     unchecked: tuple[str, ...] = (),
+    needs_positions: bool = True,
 ) -> SiteTable:
     """With the optional columns `numbers` and `texts`. x and y are in the terrain's CRS unless one is stated.
 
-    The sites whose ids are `unchecked` need no position.
+    The sites whose ids are `unchecked` need no position. Without `needs_positions`, none does.
     """
     path, wanted = settings.file, (*numbers, *texts)
 
-    def is_header(headings: list[str]) -> bool:
+    def header_score(headings: list[str]) -> int:
         names = set(_column_names(headings, wanted))
-        return "id" in names and any(set(pair) <= names for pair in _POSITIONS)
+        has_position = any(set(pair) <= names for pair in _POSITIONS)
+        if "id" not in names or (needs_positions and not has_position):
+            return 0
+        return 1 + has_position + len(names.intersection(wanted))
 
-    table = open_rows(path, is_header, "the columns id, and x and y or lon and lat", sites=True)
+    expected = "the columns id, and x and y or lon and lat" if needs_positions else "the columns id and area_km2"
+    table = open_rows(path, header_score, expected, sites=True)
     table.columns = _column_names(table.columns, wanted)
     in_mi2 = "area_km2" not in table.columns and "usgs_area_mi2" in table.columns
     _refuse_lookalikes(table, [name for name in wanted if not (in_mi2 and name == "area_km2")])
-    chunks = list(table.chunks()) or [Rows(np.empty(0, int), np.empty((0, len(table.columns)), "T"))]
-    rows = Rows(np.concatenate([c.lines for c in chunks]), np.concatenate([c.fields for c in chunks]))
-    position = next(pair for pair in _POSITIONS if set(pair) <= set(table.columns))
-    reader, in_degrees = NumberReader(table, settings.decimal, key), position != ("x", "y")
+    rows = table.all_rows()
+    reader = NumberReader(table, settings.decimal, key)
 
     def text(name: str) -> list[str]:
         column = table.column(name)
@@ -72,17 +81,26 @@ def read_sites(
         return np.full(len(rows.lines), np.nan) if column is None else reader.read(rows, [column])[:, 0]
 
     stated = settle_crs(path, None, settings.crs, key) if settings.crs else None
+    pairs = [pair for pair in _POSITIONS if set(pair) <= set(table.columns)]
+    if len(pairs) > 1 and not (stated or terrain_crs):
+        pairs = [pair for pair in pairs if pair != ("x", "y")]
+    in_degrees = pairs[:1] != [("x", "y")]
+    if in_degrees:
+        crs = stated if stated and stated.is_geographic else WGS84
+    else:
+        crs = stated or settle_crs(path, terrain_crs, None, key)
+    x, y = map(number, pairs[0]) if pairs else np.full((2, len(rows.lines)), np.nan)
     sites = SiteTable(
         [f"{path}, line {line}" for line in rows.lines],
         text("id"),
-        number(position[0]),
-        number(position[1]),
-        (stated if stated and stated.is_geographic else WGS84) if in_degrees else stated or terrain_crs,
+        x,
+        y,
+        crs,
         {name: number(name) for name in numbers},
         {name: text(name) for name in texts},
     )
     reader.finish()
-    _check_rows(sites, kind, in_degrees, unchecked)
+    _check_rows(sites, kind, in_degrees, unchecked, needs_positions)
     return sites
 
 
@@ -102,12 +120,18 @@ def _column_names(headings: list[str], wanted: tuple[str, ...]) -> list[str]:
 
 def _refuse_lookalikes(table: RowTable, wanted: list[str]) -> None:
     for name in wanted:
-        near = [other for other in table.columns if _STEMS.get(name) in other.split("_") and other[:5] != "usgs_"]
-        if near and name not in table.columns:
-            raise InputError(f"{table.path}: has a column {near[0]} but no {name}; rename it if that is what it holds")
+        if name in table.columns or name not in _LOOKALIKES:
+            continue
+        for other in table.columns:
+            if re.search(f"(^|_)({_LOOKALIKES[name]})(_|$)", other) and not other.startswith("usgs_"):
+                raise InputError(
+                    f"{table.path}: has a column {other} but no {name}; rename it if that is what it holds"
+                )
 
 
-def _check_rows(sites: SiteTable, kind: str, in_degrees: bool, unchecked: tuple[str, ...]) -> None:
+def _check_rows(
+    sites: SiteTable, kind: str, in_degrees: bool, unchecked: tuple[str, ...], needs_positions: bool
+) -> None:
     seen = set()
     for where, site_id, x, y in zip(sites.where, sites.id, sites.x, sites.y, strict=True):
         if not site_id or site_id.lower() in seen:
@@ -118,6 +142,8 @@ def _check_rows(sites: SiteTable, kind: str, in_degrees: bool, unchecked: tuple[
         # A spreadsheet sums the positions too, and a dam there would pass for one outside the basin.
         if re.fullmatch(r"(grand_|sub_?)?totals?", plain(site_id)):
             raise InputError(f"{where}: {site_id} is a row of totals and no {kind}; delete it")
+        if not needs_positions and math.isnan(x) and math.isnan(y):
+            continue
         if not math.isfinite(x + y):
             raise InputError(f"{where}: {kind} {site_id} has no position")
         if in_degrees and abs(y) > 90:

@@ -1,5 +1,6 @@
 """All files of a tabular source, whatever their layout, as one series."""
 
+import difflib
 import re
 from collections import defaultdict
 from typing import IO
@@ -12,9 +13,11 @@ from pipeline.errors import InputError
 from pipeline.sources.formats import open_rows
 from pipeline.sources.headings import IDS, find, id_key, time_columns, value_columns
 from pipeline.sources.long import LongReader, StationPart
+from pipeline.sources.own_quantity import common_units
 from pipeline.sources.paths import matching_files
 from pipeline.sources.series import Series, SideBySide
-from pipeline.sources.wide import WidePart, wide_columns
+from pipeline.sources.units import QUANTITIES
+from pipeline.sources.wide import WidePart, station_columns, wide_columns
 
 TablePart = WidePart | StationPart
 _DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?\b|\d\d?([-/.])\d\d?\2\d{4}\b")
@@ -22,39 +25,85 @@ _DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?\b|\d\d?([-/.])\d\d?\2\d{4}\b")
 
 def open_table(source: Source, ids: list[str], name: str, step_s: int, key: str, scratch: IO[bytes]) -> SideBySide:
     """The values of `ids`, from all of the source's files. `scratch` must stay open while the series is read."""
-    ids = [source.ids.get(station, station) for station in ids]
-    wanted, files = {id_key(station) for station in ids}, matching_files(source.file)
-    if len(wanted) < len(ids):
-        raise InputError(f"{key}.ids: gives two gauges, zones or stations the same name")
+    tables = Tables(source, ids, name, key, scratch)
+    tables.require_all()
+    return tables.series(step_s)
 
-    def header_score(names: list[str]) -> int:
+
+class Tables:
+    """What the source's files hold for `ids`.
+
+    With `by_id=False`, a column that is named after an id holds another series, and is not read as this one.
+    """
+
+    def __init__(
+        self, source: Source, ids: list[str], name: str, key: str, scratch: IO[bytes], by_id: bool = True
+    ) -> None:
+        self._source, self._name, self._key = source, name, key
+        self._ids = [source.ids.get(station, station) for station in ids]
+        self._wanted = {id_key(station) for station in self._ids}
+        if len(self._wanted) < len(ids):
+            raise InputError(f"{key}.ids: gives two gauges, zones or stations the same name")
+
+        files = matching_files(source.file)
+        long = LongReader(self._ids, name, source, key, len(files) == 1)
+        expected = f"a time column, and a column named {' or '.join(self._ids[:3])}, or one of ids or of {name}"
+        self._parts: list[TablePart] = []
+        self.others: set[str] = set()  # the columns and stations that nobody asked for
+        for path in files:
+            table = open_rows(path, self._header_score, expected)
+            if by_id and self._is_wide(table.columns):
+                self._parts.append(WidePart(table, self._ids, name, source, key, scratch))
+                self.others |= station_columns(table.columns) - self._wanted
+            else:
+                self._parts += long.parts(table)
+        self.others |= long.others
+        found = {index for part in self._parts for index in part.present}
+        self.absent = [station for index, station in enumerate(self._ids) if index not in found]
+
+    def others_than(self, ids: list[str]) -> set[str]:
+        """Those of `others` that are none of `ids`."""
+        return self.others - {id_key(self._source.ids.get(station, station)) for station in ids}
+
+    def require_all(self, advice: str = "") -> None:
+        if not self.absent:
+            return
+        text = (
+            f"{self._source.file}: has no column for {', '.join(self.absent[:10])}, and no rows of their {self._name}"
+        )
+        if self.others:
+            nearest = difflib.get_close_matches(id_key(self.absent[0]), sorted(self.others), n=3, cutoff=0)
+            text += f"; it has {', '.join(nearest)}, and ids are matched as text unless {self._key}.ids renames them"
+        raise InputError(text + advice)
+
+    def series(self, step_s: int, area_km2: np.ndarray | None = None) -> SideBySide:
+        """Absent ids are missing throughout. With each id's `area_km2`, a flow may be given as a depth."""
+        if self._name not in QUANTITIES:
+            common_units({part.units: part.path for part in self._parts}, self._source, self._key)
+        series = []
+        for columns, parts in _groups(self._parts, len(self._ids)):
+            areas = None if area_km2 is None else area_km2[columns]
+            series.append((columns, Series(parts, len(columns), self._name, self._source, step_s, self._key, areas)))
+        return SideBySide(series, len(self._ids))
+
+    def _header_score(self, names: list[str]) -> int:
         # A title may name a gauge too, and a row of values may look like zone ids.
-        matches = len(wanted.intersection(map(id_key, names)))
+        matches = len(self._wanted.intersection(map(id_key, names)))
         if not time_columns(names):
             return 0 if any(map(_DATE.match, names)) else matches
-        long = (find(names, IDS) is not None) + bool(value_columns(names, name, source.variable))
-        return (matches or long) and len(wanted) + (matches + 2 if matches else long)
+        if matches:
+            return len(self._wanted) + matches + 2
+        has_ids = find(names, IDS) is not None
+        has_values = bool(value_columns(names, self._name, self._source.variable))
+        return len(self._wanted) + has_ids + has_values if has_ids or has_values else 0
 
-    long, parts = LongReader(ids, name, source, key, len(files) == 1), list[TablePart]()
-    expected = f"a time column, and a column named {' or '.join(ids[:3])}, or one of ids or of {name}"
-    for path in files:
-        table = open_rows(path, header_score, expected)
-        is_long = "site_no" in table.columns or not wide_columns(table.columns, ids)
-        parts += long.parts(table) if is_long else [WidePart(table, ids, name, source, key, scratch)]
-
-    found = {index for part in parts for index in part.present}
-    if absent := [station for index, station in enumerate(ids) if index not in found]:
-        raise InputError(f"{source.file}: {_absence(absent, long.others, name, key)}")
-    return SideBySide(
-        [(columns, Series(own, len(columns), name, source, step_s, key)) for columns, own in _groups(parts, len(ids))]
-    )
-
-
-def _absence(absent: list[str], others: set[str], name: str, key: str) -> str:
-    text = f"has no column for {', '.join(absent[:10])}, and no rows of their {name}"
-    if others:
-        text += f"; it has {', '.join(sorted(others)[:3])}, and ids are matched as text unless {key}.ids renames them"
-    return text + ("; to leave a gauge out, list it in basin.gauges.exclude" if name == "discharge" else "")
+    def _is_wide(self, columns: list[str]) -> bool:
+        if "site_no" in columns or not wide_columns(columns, self._ids):
+            return False
+        # In a lone gauge's `time,Q1,rain`, the column Q1 is its flow and not its rain.
+        if len(self._ids) == 1 and self._name != "discharge":
+            return not value_columns(columns, self._name, self._source.variable)
+        return True
 
 
 class _Widened:

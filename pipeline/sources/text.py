@@ -42,6 +42,16 @@ class RowTable:
     def chunks(self) -> Iterator[Rows]:
         raise NotImplementedError
 
+    def all_rows(self) -> Rows:
+        """For a table that is small enough to hold as text."""
+        chunks = list(self.chunks()) or [Rows(np.empty(0, int), np.empty((0, len(self.columns)), "T"))]
+        return Rows(np.concatenate([rows.lines for rows in chunks]), np.concatenate([rows.fields for rows in chunks]))
+
+    def chunks_with_numbers(self, columns: list[int], reader: "NumberReader") -> Iterator[tuple[Rows, np.ndarray]]:
+        """Each chunk, and its `columns` as numbers. Of the chunk's fields, only the stamps are sure to be filled."""
+        for rows in self.chunks():
+            yield rows, reader.read(rows, columns)
+
 
 def as_rows(lines: Sequence[int], fields: Sequence[Sequence[str]] | np.ndarray) -> Rows:
     return Rows(np.array(lines), np.strings.strip(np.array(fields, np.dtypes.StringDType())))

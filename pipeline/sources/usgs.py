@@ -19,6 +19,7 @@ class Parameter:
 
 PARAMETERS = {
     "discharge": Parameter("00060", "ft3/s", "00003", "mean"),
+    "inflow": Parameter("00060", "ft3/s", "00003", "mean"),
     "rain": Parameter("00045", "in", "00006", "sum"),
 }
 _INSTANTANEOUS = ("00000", "00011")

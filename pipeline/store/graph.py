@@ -1,17 +1,22 @@
 """`graph.h5` and `gauges.csv`."""
 
+import dataclasses
 from pathlib import Path
 
+import h5py
 import numpy as np
 import pandas as pd
 
 from pipeline.store import hdf5
-from pipeline.terrain.graph import BasinGraph, DamSites, Footprint, GaugeSites, Rivers
+from pipeline.terrain.graph import BasinGraph, DamSites, Footprint, GaugeSites, Rivers, UserAttributes
 
 _NODE_FIELDS = ("downstream", "area_km2", "lon", "lat")
 
 
-def write_graph(path: Path, graph: BasinGraph, footprint: Footprint, inputs: str, simulated: bool) -> None:
+def write_graph(
+    path: Path, graph: BasinGraph, footprint: Footprint | None, inputs: str, simulated: bool, attribute_inputs: str = ""
+) -> None:
+    """`inputs` and `attribute_inputs` are digests of what the network and the user's attributes were made from."""
     with hdf5.create(path) as file:
         file.attrs.update(fingerprint=graph.fingerprint, inputs=inputs, simulated=simulated)
         for name, values in ({name: getattr(graph, name) for name in _NODE_FIELDS} | graph.attributes).items():
@@ -20,24 +25,45 @@ def write_graph(path: Path, graph: BasinGraph, footprint: Footprint, inputs: str
             for name, values in vars(sites).items():
                 if values is not None and len(values):
                     hdf5.put(file, f"{group}/{name}", values)
-        hdf5.put(file, "footprint", footprint.node)
-        file["footprint"].attrs.update(transform=footprint.transform, crs_wkt=footprint.crs_wkt)
+        if graph.user_attributes.names:
+            file.attrs["attribute_inputs"] = attribute_inputs
+            hdf5.put(file, "attributes/names", np.array(graph.user_attributes.names, object))
+            hdf5.put(file, "attributes/nodes", graph.user_attributes.nodes)
+            hdf5.put(file, "attributes/catchments", graph.user_attributes.catchments)
+        if footprint:
+            hdf5.put(file, "footprint", footprint.node)
+            file["footprint"].attrs.update(transform=footprint.transform, crs_wkt=footprint.crs_wkt)
 
 
 def read_graph(path: Path) -> BasinGraph:
     with hdf5.read(Path(path)) as file:
-        nodes, gauges, dams, rivers = (
-            {name: hdf5.get(dataset) for name, dataset in group.items()}
-            for group in (file["nodes"], file["gauges"], file.get("dams", {}), file.get("rivers", {}))
+        nodes = _datasets(file["nodes"])
+        graph = BasinGraph(
+            downstream=nodes["downstream"],
+            area_km2=nodes["area_km2"],
+            lon=nodes["lon"],
+            lat=nodes["lat"],
+            attributes={name: values for name, values in nodes.items() if name not in _NODE_FIELDS},
+            gauges=GaugeSites(**_datasets(file["gauges"])),
+            dams=DamSites(**_datasets(file.get("dams", {}))),
+            rivers=Rivers(**_datasets(file.get("rivers", {}))),
         )
-        own = {name: nodes.pop(name) for name in _NODE_FIELDS}
-    return BasinGraph(
-        **own, attributes=nodes, gauges=GaugeSites(**gauges), dams=DamSites(**dams), rivers=Rivers(**rivers)
-    )
+        if "attributes" not in file:
+            return graph
+        stored = _datasets(file["attributes"])
+        attributes = UserAttributes(tuple(stored["names"]), stored["nodes"], stored["catchments"])
+    return dataclasses.replace(graph, user_attributes=attributes)
 
 
-def read_footprint(path: Path) -> Footprint:
+def _datasets(group: h5py.Group) -> dict[str, np.ndarray]:
+    return {name: hdf5.get(dataset) for name, dataset in group.items()}
+
+
+def read_footprint(path: Path) -> Footprint | None:
+    """None for a basin without terrain."""
     with hdf5.read(path) as file:
+        if "footprint" not in file:
+            return None
         stored = file["footprint"]
         return Footprint(stored[:], tuple(stored.attrs["transform"]), stored.attrs["crs_wkt"])
 

@@ -1,25 +1,18 @@
 """Opening Thalweg's HDF5 files: atomically to write, with a version check to read."""
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
+from typing import TypeVar
 
 import h5py
 import numpy as np
 
 from pipeline.errors import InputError
 from pipeline.files import atomic
+from pipeline.store.layout import FORMAT_VERSION, NewerFormatError, require_known_format
 
-FORMAT_VERSION = 2
-
-
-class NewerFormatError(InputError):
-    """A later release wrote the file. Unlike a damaged one, it must not be replaced."""
-
-
-def require_known_format(path: Path, version: int, newest: int) -> None:
-    if version > newest:
-        raise NewerFormatError(f"{path}: has format version {version}, from a later release; upgrade Thalweg")
+T = TypeVar("T")
 
 
 # No file is changed in place, so HDF5's locks, which some cluster file systems lack, are not needed.
@@ -36,10 +29,21 @@ def read(path: Path, remedy: str = "run pipeline.preprocess") -> Iterator[h5py.F
         raise InputError(f"{path}: no such file; {remedy}")
     try:
         with h5py.File(path, locking=False) as file:
-            require_known_format(path, file.attrs["format_version"], FORMAT_VERSION)
+            version = file.attrs["format_version"]
+            require_known_format(path, version, FORMAT_VERSION)
             yield file
     except (OSError, KeyError) as error:
         raise InputError(f"{path}: is truncated or damaged; {remedy}") from error
+
+
+def if_readable(reader: Callable[[Path], T], path: Path) -> T | None:
+    """None for a file that is missing or damaged, and so may be made again."""
+    try:
+        return reader(path)
+    except NewerFormatError:
+        raise
+    except InputError:
+        return None
 
 
 def put(group: h5py.Group, name: str, values: np.ndarray) -> None:

@@ -4,7 +4,7 @@ It is written last, so what it lists is whole.
 """
 
 import json
-from dataclasses import dataclass
+from dataclasses import dataclass, field
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +19,7 @@ from pipeline.store import hdf5
 
 # Raise this when the same inputs would give other values, so that reruns redo their work.
 METHOD = 3
+_FOR_MODELS_ALONE = {"known_ahead"}  # keys of a series that change no stored value
 
 
 @dataclass(frozen=True)
@@ -30,20 +31,16 @@ class Index:
     summaries: dict[str, np.ndarray]
     graph_fingerprint: str
     inputs: dict[str, str]
-    basin_settings: list[dict[str, Any]]  # `made_with` and `as_filed`, as they are stored
+    settings: dict[str, Any]  # the `shaping_settings` of the basin
     simulated: bool
-    # (gauges, the rain's stations, zones or grid cells): each one's share of each catchment. Not in version 1.
-    rain_stations: np.ndarray | None = None
-    method: int = 1
+    rain_stations: np.ndarray  # (gauges, the rain's stations, zones or grid cells): each one's share of each catchment
+    method: int = METHOD
+    # The runoff over rain of those gauges whose water balance is odd, by id.
+    odd_gauges: dict[str, float] = field(default_factory=dict)
 
     @property
     def made_with(self) -> dict[str, Any]:
-        return self.basin_settings[0]
-
-    @property
-    def as_filed(self) -> dict[str, Any]:
-        """The basin file's own settings, without preprocessing's arguments."""
-        return self.basin_settings[1]
+        return self.settings
 
     def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
         """Issue times whose horizon lies in the period and whose window has forcing; and how many had none."""
@@ -56,7 +53,7 @@ class Index:
         return steps[usable], int((~usable).sum())
 
 
-_ATTRIBUTES = ("step_s", "shards", "graph_fingerprint", "inputs", "basin_settings", "simulated", "method")
+_ATTRIBUTES = ("step_s", "shards", "graph_fingerprint", "inputs", "settings", "simulated", "method", "odd_gauges")
 
 
 def description(index: Index) -> str:
@@ -69,33 +66,40 @@ def write_index(path: Path, index: Index) -> None:
         file.attrs.update(first_step=index.steps.start, description=description(index))
         hdf5.put(file, "discharge", index.discharge)
         hdf5.put(file, "observed", ~np.isnan(index.discharge))
-        if index.rain_stations is not None:
-            hdf5.put(file, "rain_stations", index.rain_stations)
+        hdf5.put(file, "rain_stations", index.rain_stations)
         for name, summary in index.summaries.items():
             hdf5.put(file, f"summaries/{name}", summary)
 
 
 def read_index(path: Path) -> Index:
     with hdf5.read(path) as file:
-        discharge, first = file["discharge"][:], int(file.attrs["first_step"])
+        discharge = file["discharge"][:]
+        first = int(file.attrs["first_step"])
         summaries = {name: dataset[:] for name, dataset in file["summaries"].items()}
         described = json.loads(file.attrs["description"])
         described["rain_stations"] = file["rain_stations"][:] if "rain_stations" in file else None
+    if "basin_settings" in described:  # version 2 also kept the settings of the basin file alone
+        described["settings"] = described.pop("basin_settings")[0]
     return Index(range(first, first + len(discharge)), discharge=discharge, summaries=summaries, **described)
 
 
 def input_fingerprints(basin: Basin) -> dict[str, str]:
-    """A digest of all that the graph and each series follow from."""
-    sections = filter(None, (basin.terrain, basin.gauges, basin.dams))
-    inputs = {"graph": digest(METHOD, *map(fingerprint, sections), is_simulated(basin))}
-    for name, source in [("discharge", basin.discharge), *basin.forcing.items()]:
-        inputs[name] = digest(METHOD, fingerprint(source), basin.step_s)
+    """A digest of all that the graph, the attributes and each series follow from."""
+    network = [fingerprint(section) for section in (basin.terrain, basin.gauges, basin.dams) if section]
+    if basin.gauges.file is None:  # a lone gauge may be named after its basin
+        network.append(basin.name)
+    inputs = {"graph": digest(METHOD, *network, is_simulated(basin))}
+    if basin.attributes:
+        inputs["attributes"] = digest(METHOD, fingerprint(basin.attributes))
+    for name, source in {"discharge": basin.discharge, **basin.channels}.items():
+        inputs[name] = digest(METHOD, fingerprint(source, ignored=_FOR_MODELS_ALONE), basin.step_s)
     return inputs
 
 
 def shaping_settings(basin: Basin) -> dict[str, Any]:
     """The stated settings that shape the prepared files, by dotted key. Files count by name, so they may move."""
+    sections = {"step", "terrain", "gauges", "dams", "attributes", "discharge", "forcing", "inflows", "runoff"}
     stated = basin.model_dump(
-        include={"step", "terrain", "gauges", "dams", "discharge", "forcing", "runoff"}, exclude_defaults=True
+        include=sections, exclude={"inflows": {"__all__": _FOR_MODELS_ALONE}}, exclude_defaults=True
     )
     return json.loads(json.dumps(flattened(stated, "basin."), default=lambda path: path.name))

@@ -1,21 +1,24 @@
 """A basin's prepared files, as training and evaluation read them."""
 
+import shlex
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
 
 import numpy as np
+from pydantic import BaseModel
 
 from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
 from pipeline.conf.clock import season_steps
 from pipeline.conf.runoff import CHANNELS
 from pipeline.errors import InputError
+from pipeline.store.basin import stored_arguments, stored_basin, value_at
 from pipeline.store.graph import read_graph
 from pipeline.store.index import METHOD, Index, input_fingerprints, read_index, shaping_settings
+from pipeline.store.layout import GRAPH, INDEX, SHARDS
 from pipeline.store.shards import read_rows
 from pipeline.terrain.graph import BasinGraph
 
-GRAPH, SHARDS, INDEX = "graph.h5", "shards", "index.h5"
 _AGAIN = "run pipeline.preprocess again"
 
 
@@ -48,7 +51,8 @@ class Prepared:
                     f"{self.folder}: has no channels of the runoff model; {_AGAIN} with basin.runoff.enabled=true, "
                     "or train with model.physics=false"
                 )
-            raise InputError(f"{self.folder}: has no {absent[0]}; {_AGAIN}, or give basin.forcing.{absent[0]}=null")
+            section = "inflows" if absent[0] in basin.inflows else "forcing"
+            raise InputError(f"{self.folder}: has no {absent[0]}; {_AGAIN}, or give basin.{section}.{absent[0]}=null")
         steps, left_out = self.index.issue_steps(basin, period, forcings)
         if not len(steps):
             needs = f"{basin.window.past} past and {basin.window.future} future steps"
@@ -58,33 +62,53 @@ class Prepared:
 
     def overrides(self, basin: Basin) -> dict[str, Any]:
         """The settings that these files were made with, where they differ from `basin`'s. None is the default."""
-        wanted, made = shaping_settings(basin), self.index.made_with
+        wanted, made = shaping_settings(basin), self.index.settings
         return {key: made.get(key) for key in sorted(wanted | made) if wanted.get(key) != made.get(key)}
 
     def remarks(self, basin: Basin) -> list[str]:
-        if overrides := self.overrides(basin):
-            return ["using files prepared with " + " ".join(f"{key}={value}" for key, value in overrides.items())]
-        if self.index.method != METHOD:  # its fingerprints cannot be compared
-            return []
+        """Which of preprocessing's arguments are in force, and which raw files have been edited since."""
+        remarks = []
+        prepared_for = stored_basin(self.folder) or basin
+        in_force = [
+            f"{key}={text}"
+            for key, text in stored_arguments(self.folder).items()
+            if _comparable(value_at(basin, key)) == _comparable(value_at(prepared_for, key))
+        ]
+        if in_force:
+            remarks.append(f"in force from preprocessing: {shlex.join(in_force)}")
+        if self.index.method != METHOD or self.overrides(basin):  # the digests cannot be compared
+            return remarks
         try:
-            changed = [name for name, now in input_fingerprints(basin).items() if now != self.index.inputs[name]]
+            digests = input_fingerprints(basin)
         except InputError:  # a GPU node needs no raw files
-            return []
-        return [f"warning: the raw files of {name} have changed; to use them, {_AGAIN}" for name in changed]
+            return remarks
+        for name, now in digests.items():
+            if now != self.index.inputs[name]:
+                remarks.append(f"warning: the raw files of {name} have changed; to use them, {_AGAIN}")
+        return remarks
 
     def require_matching(self, basin: Basin) -> None:
-        """Refuse settings that these files were not made for. Preprocessing's overrides need not be repeated."""
-        as_filed = shaping_settings(basin) == self.index.as_filed
-        for key, was in self.overrides(basin).items():
-            if not as_filed or basin.was_typed(key) or key == "basin.step":
-                was, now = (
-                    "its default" if value is None else value for value in (was, shaping_settings(basin).get(key))
-                )
+        """Refuse settings that these files were not made for."""
+        wanted, made = shaping_settings(basin), self.index.settings
+        stored = stored_arguments(self.folder)
+        for key in sorted(wanted | made):
+            if wanted.get(key) != made.get(key):
+                is_stored = any(f"{key}.".startswith(f"{own}.") for own in stored)
+                if is_stored and not basin.was_typed(key) and key != "basin.step":
+                    continue
+                was, now = made.get(key, "its default"), wanted.get(key, "its default")
                 raise InputError(f"{self.folder}: was prepared with {key} as {was}, not {now}; {_AGAIN}")
         for period in PERIOD_NAMES:
             steps = season_steps(basin, period)
             if len(steps) and (steps[0] < self.index.steps.start or steps[-1] >= self.index.steps.stop):
                 raise InputError(f"{self.folder}: its shards do not span basin.periods.{period}; {_AGAIN}")
+
+
+def _comparable(setting: Any) -> Any:
+    """Files count by name, so they may move."""
+    if isinstance(setting, BaseModel | dict):
+        return {key: _comparable(value) for key, value in dict(setting).items()}
+    return setting.name if isinstance(setting, Path) else setting
 
 
 def open_prepared(folder: Path) -> Prepared:

@@ -4,7 +4,8 @@ import numpy as np
 
 from pipeline.conf.runoff import Runoff
 from pipeline.forcing.runoff.model import WEATHER, RunoffModel, State
-from pipeline.store.prepared import SHARDS, Prepared
+from pipeline.store.layout import SHARDS
+from pipeline.store.prepared import Prepared
 from pipeline.store.shards import read_state
 
 Weather = dict[str, np.ndarray]
@@ -14,9 +15,12 @@ class Replay:
     """The runoff model at any step of the shards, from the state that each shard of storage starts with."""
 
     def __init__(self, prepared: Prepared) -> None:
-        self._prepared, graph, index = prepared, prepared.graph, prepared.index
-        made_with = {key.split(".")[2]: v for key, v in index.made_with.items() if key.startswith("basin.runoff.")}
-        self.model, self._next = RunoffModel(Runoff(**made_with), index.step_s, graph.lon, graph.lat), index.steps.stop
+        self._prepared = prepared
+        graph, index = prepared.graph, prepared.index
+        prefix = "basin.runoff."
+        stated = {key.removeprefix(prefix): value for key, value in index.settings.items() if key.startswith(prefix)}
+        self.model = RunoffModel(Runoff(**stated), index.step_s, graph.lon, graph.lat)
+        self._next = index.steps.stop  # the step that the model is about to take
         self._weather: Weather = {}
 
     def after(self, step: int) -> RunoffModel:

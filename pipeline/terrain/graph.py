@@ -22,7 +22,6 @@ class GaugeSites:
     lon: np.ndarray
     lat: np.ndarray
     regulated: np.ndarray | None = None  # just below a large dam; None in a basin without dams
-    # None in the graphs of earlier versions:
     flood_m3s: np.ndarray | None = None  # NaN if not stated
     stated_lon: np.ndarray | None = None
     stated_lat: np.ndarray | None = None
@@ -68,26 +67,50 @@ class Footprint:
 
 
 @dataclass(frozen=True)
+class UserAttributes:
+    """What `basin.attributes` gives, in its own units, NaN where missing. A class is a share, named `cover=forest`."""
+
+    names: tuple[str, ...]
+    nodes: np.ndarray  # (nodes, names)
+    catchments: np.ndarray  # (gauges, names), each of all the land that drains to the gauge
+
+
+_NO_ATTRIBUTES = UserAttributes((), np.empty((0, 0)), np.empty((0, 0)))
+
+
+@dataclass(frozen=True)
 class BasinGraph:
     """A forest of nodes, each numbered before the node it drains to."""
 
     downstream: np.ndarray  # -1 at an outlet: the flow edges
     area_km2: np.ndarray  # the node's own area
-    lon: np.ndarray
+    lon: np.ndarray  # of its centre; without terrain, of its gauge, or NaN if that has no position
     lat: np.ndarray
     attributes: dict[str, np.ndarray]
     gauges: GaugeSites
     dams: DamSites = field(default_factory=DamSites)
-    rivers: Rivers = field(default_factory=Rivers)  # empty in the graphs of earlier versions
+    rivers: Rivers = field(default_factory=Rivers)  # empty without terrain
+    user_attributes: UserAttributes = _NO_ATTRIBUTES  # no part of the fingerprint
+
+    def __post_init__(self) -> None:
+        if not self.user_attributes.names:  # no columns, but still a row for each node and gauge
+            gauges = len(self.gauges.node) if self.gauges else 0
+            none = UserAttributes((), np.empty((len(self.downstream), 0)), np.empty((gauges, 0)))
+            object.__setattr__(self, "user_attributes", none)
+
+    @property
+    def has_positions(self) -> bool:
+        """Whether every node has one."""
+        return not np.isnan(self.lon).any()
 
     @property
     def fingerprint(self) -> str:
         digest = hashlib.sha256("\0".join(self.gauges.id).encode())
         for indices in (self.downstream, self.gauges.node):
             digest.update(indices.astype("<i8").tobytes())
-        # Rounded, so that another machine's last digits give the same graph.
+        # Rounded, so that another machine's last digits give the same graph. 999 stands for no position.
         for values in (self.area_km2, self.lon, self.lat):
-            digest.update(np.rint(values * 1000).astype("<i8").tobytes())
+            digest.update(np.rint(np.nan_to_num(values, nan=999) * 1000).astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 
     def nearest_gauge(self) -> np.ndarray:

@@ -22,34 +22,56 @@ _KINDS = {"catchments": "MultiPolygon", "edges": "LineString", "nodes": "Point",
 
 @dataclass(frozen=True)
 class Layers:
-    """Each has a column `geometry`."""
+    """Each has a column `geometry`, which is None where a basin without terrain does not tell the shape."""
 
     nodes: pd.DataFrame  # at their outlets
-    edges: pd.DataFrame  # along the raster's rivers
+    edges: pd.DataFrame  # along the raster's rivers, or without terrain straight from gauge to gauge
     catchments: pd.DataFrame  # the land that drains to each gauge before any other
     gauges: pd.DataFrame  # where they snapped to
 
 
-def network_layers(graph: BasinGraph, footprint: Footprint) -> Layers:
-    sites, rivers, nearest = graph.gauges, graph.rivers, graph.nearest_gauge()
-    points, numbers = np.column_stack([rivers.lon, rivers.lat]), np.arange(len(graph.downstream))
+def network_layers(graph: BasinGraph, footprint: Footprint | None) -> Layers:
+    sites = graph.gauges
+    nearest = graph.nearest_gauge()
+    outlets, courses = _along_rivers(graph) if footprint else _between_gauges(graph)
+    numbers = np.arange(len(graph.downstream))
     nodes = pd.DataFrame(
         {"node": numbers, "downstream": graph.downstream, "gauge_id": sites.id[nearest], "area_km2": graph.area_km2}
         | graph.attributes
-        | {"geometry": shapely.points(points[rivers.node.searchsorted(numbers)])}
+        | {"geometry": outlets}
     )
-    flows = graph.downstream[rivers.node] >= 0
-    edges = nodes.loc[graph.downstream >= 0, ["node", "downstream", "upstream_area_km2", "reach_km"]].assign(
-        geometry=shapely.linestrings(points[flows], indices=np.unique(rivers.node[flows], return_inverse=True)[1])
-    )
+    edges = nodes.loc[graph.downstream >= 0, ["node", "downstream", "upstream_area_km2", "reach_km"]]
     gauges = pd.DataFrame({name: values for name, values in vars(sites).items() if values is not None}).assign(
         downstream_id=np.where(sites.downstream < 0, "", sites.id[sites.downstream]),
-        geometry=shapely.points(sites.lon, sites.lat),
+        geometry=_points(sites.lon, sites.lat),
     )
     catchments = gauges[["id", "name", "downstream_id", "area_km2"]].assign(
-        own_area_km2=np.bincount(nearest, graph.area_km2), geometry=_outlines(footprint, nearest)
+        own_area_km2=np.bincount(nearest, graph.area_km2),
+        geometry=_outlines(footprint, nearest) if footprint else None,
     )
-    return Layers(nodes, edges, catchments, gauges.drop(columns="downstream"))
+    return Layers(nodes, edges.assign(geometry=courses), catchments, gauges.drop(columns="downstream"))
+
+
+def _along_rivers(graph: BasinGraph) -> tuple[np.ndarray, np.ndarray]:
+    """Each node's outlet, and a line for each node that drains to another."""
+    rivers = graph.rivers
+    points = np.column_stack([rivers.lon, rivers.lat])
+    outlets = shapely.points(points[rivers.node.searchsorted(np.arange(len(graph.downstream)))])
+    flows = graph.downstream[rivers.node] >= 0
+    return outlets, shapely.linestrings(points[flows], indices=np.unique(rivers.node[flows], return_inverse=True)[1])
+
+
+def _between_gauges(graph: BasinGraph) -> tuple[np.ndarray, np.ndarray]:
+    """As `_along_rivers`."""
+    outlets = _points(graph.lon, graph.lat)
+    upper = np.flatnonzero(graph.downstream >= 0)
+    return outlets, shapely.shortest_line(outlets[upper], outlets[graph.downstream[upper]])
+
+
+def _points(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    points = shapely.points(lon, lat)
+    points[np.isnan(lon)] = None
+    return points
 
 
 def _outlines(footprint: Footprint, gauge_of_node: np.ndarray) -> np.ndarray:

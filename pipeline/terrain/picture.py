@@ -1,6 +1,7 @@
 """The network on one page: a map with numbered gauges, and a table of them beside it."""
 
 import warnings
+from collections.abc import Collection
 from pathlib import Path
 from typing import Any
 
@@ -15,7 +16,8 @@ from matplotlib.transforms import offset_copy
 from shapely.plotting import patch_from_polygon
 
 from pipeline.files import atomic
-from pipeline.terrain.graph import DamSites
+from pipeline.terrain.diagram import node_places
+from pipeline.terrain.graph import BasinGraph, DamSites
 from pipeline.terrain.layers import Layers
 
 MAP_INCHES, ROW_INCHES, DPI = 8.5, 0.17, 130
@@ -54,17 +56,80 @@ def draw_network(
     if len(dams.id):
         axes.plot(dams.lon, dams.lat, "^", color="#7b3294", markersize=5, label="dam")
     _draw_gauges(axes, gauges)
-    _frame(axes, gauges)
-    _number(axes, gauges)
-    _list(axes, gauges)
-    handles = [*axes.get_legend_handles_labels()[0], *_river_key(largest_km2)]
+    # With room for the land that a gauge should have had.
+    lacking_km2 = (gauges.stated_area_km2 - gauges.area_km2)[gauges.state == "disagrees"].clip(lower=0).fillna(0)
+    _frame(axes, gauges, 1.5 * np.sqrt(lacking_km2.to_numpy().max(initial=0)))
+    shown = _shown(gauges)
+    _number(axes, shown, np.r_[gauges[["lon", "lat"]], gauges[["stated_lon", "stated_lat"]]])
+    areas = {
+        "stated km²": shown.stated_area_km2.map("{:,.1f}".format).replace("nan", "-"),
+        "snapped km²": shown.area_km2.map("{:,.1f}".format),
+        "moved km": shown.moved_km.map("{:.2f}".format),
+        "problem": shown.problem,
+    }
+    _list(axes, shown, areas, len(gauges))
+    _key(figure, _river_key(largest_km2))
+    counts = f"{_counted(len(layers.nodes), 'node')}, {_counted(len(gauges), 'gauge')}"
+    _save(path, figure, f"{name}: {counts}, {layers.nodes.area_km2.sum():,.1f} km²\n{note}")
+
+
+def draw_sub_catchments(path: Path, graph: BasinGraph, name: str, note: str) -> None:
+    """For a basin without terrain: a map of the gauges and their links, or a diagram if any gauge has no position."""
+    sites = graph.gauges
+    places = node_places(graph)
+    gauges = pd.DataFrame({"id": sites.id, "name": sites.name, "area_km2": sites.area_km2})
+    gauges = gauges.assign(number=gauges.index + 1, problem="", state="snapped")
+    gauges[["lon", "lat"]] = places[sites.node]
+    figure = Figure((MAP_INCHES, MAP_INCHES), DPI)
+    axes = figure.add_axes((0, 0, 1, 1), xlabel="longitude", ylabel="latitude")
+
+    upper = np.flatnonzero(graph.downstream >= 0)
+    links = np.stack([places[upper], places[graph.downstream[upper]]], 1)
+    largest_km2 = sites.area_km2.max()
+    widths = _width(graph.attributes["upstream_area_km2"][upper] / largest_km2)
+    axes.add_collection(LineCollection(list(links), color=RIVER, linewidths=widths, capstyle="round"))
+    size = 6.5 if len(gauges) <= MOST_ROWS else 4.5
+    for label, marker, own in (("gauge", "o", sites.downstream >= 0), ("outlet gauge", "v", sites.downstream < 0)):
+        if own.any():
+            style: dict[str, Any] = {"color": "black", "markeredgecolor": "white", "markeredgewidth": 0.5}
+            axes.plot(gauges.lon[own], gauges.lat[own], marker, markersize=size, label=label, **style)
+    if graph.has_positions:
+        # A catchment reaches about the root of its area from its gauge, which gives a lone gauge's map a scale.
+        _frame(axes, gauges, np.sqrt(sites.area_km2.min()))
+    else:
+        axes.set(xlim=(-1, places[:, 0].max() + 1), ylim=(-1, places[:, 1].max() + 1))
+        axes.set_box_aspect(np.clip(np.ptp(axes.get_ylim()) / np.ptp(axes.get_xlim()), 0.6, 1))
+        axes.apply_aspect()
+        axes.set_axis_off()
+        note += "\nA diagram, as positions are missing: water flows down the page."
+
+    shown = _shown(gauges)
+    _number(axes, shown, places)
+    node, below = sites.node[shown.index], sites.downstream[shown.index]
+    columns = {
+        "km²": shown.area_km2.map("{:,.1f}".format),
+        "own km²": [f"{area:,.1f}" for area in graph.area_km2[node]] if len(upper) else [],
+        "drains to": np.where(below < 0, "", sites.id[below]),
+        "after km": [f"{km:,.1f}" if km else "" for km in graph.attributes["reach_km"][node]],
+    }
+    _list(axes, shown, columns, len(gauges))
+    _key(figure, _river_key(largest_km2) if len(upper) else [])
+    _save(path, figure, f"{name}: {_counted(len(gauges), 'gauge')}, {graph.area_km2.sum():,.1f} km²\n{note}")
+
+
+def _counted(count: int, what: str) -> str:
+    return f"1 {what}" if count == 1 else f"{count:,} {what}s"
+
+
+def _key(figure: Figure, more: list[Line2D]) -> None:
+    axes = figure.axes[0]
+    handles = [*axes.get_legend_handles_labels()[0], *more]
     below_the_axis = offset_copy(axes.transAxes, figure, y=-0.5)
     axes.legend(handles=handles, loc="upper left", bbox_to_anchor=(0, 0), bbox_transform=below_the_axis, ncols=3)
-    counts = (
-        f"{count:,} {what}{'s' * (count > 1)}" for count, what in ((len(layers.nodes), "node"), (len(gauges), "gauge"))
-    )
-    title = f"{name}: {', '.join(counts)}, {layers.nodes.area_km2.sum():,.1f} km²"
-    axes.set_title(f"{title}\n{note}".strip(), loc="left", parse_math=False)
+
+
+def _save(path: Path, figure: Figure, title: str) -> None:
+    figure.axes[0].set_title(title.strip(), loc="left", parse_math=False)
     with atomic(path) as partial, warnings.catch_warnings():
         warnings.filterwarnings("ignore", "Glyph .* missing")  # such a letter shows as a box
         figure.savefig(partial, format="png", bbox_inches="tight", pad_inches=0.25)
@@ -104,11 +169,10 @@ def _draw_gauges(axes: Axes, gauges: pd.DataFrame) -> None:
             axes.plot(own.lon, own.lat, marker, color=colour, markeredgecolor="white", markersize=6.5, label=label)
 
 
-def _frame(axes: Axes, gauges: pd.DataFrame) -> None:
-    """True to scale, with room for the land that a gauge should have had."""
+def _frame(axes: Axes, gauges: pd.DataFrame, least_km: float) -> None:
+    """True to scale, and at least `least_km` across."""
     squeeze = np.cos(np.radians(gauges.lat.mean()))
-    lacking_km2 = (gauges.stated_area_km2 - gauges.area_km2)[gauges.state == "disagrees"].clip(lower=0).fillna(0)
-    least = 1.5 * np.sqrt(lacking_km2.to_numpy().max(initial=0)) / KM_PER_DEGREE
+    least = least_km / KM_PER_DEGREE
     (west, south), (east, north) = axes.dataLim.get_points()
     longer = max((east - west) * squeeze, north - south, least)
     wide, high = (max(span, least, longer / 2) / 2 + longer / 20 for span in ((east - west) * squeeze, north - south))
@@ -119,13 +183,22 @@ def _frame(axes: Axes, gauges: pd.DataFrame) -> None:
     axes.ticklabel_format(useOffset=False)
 
 
-def _number(axes: Axes, gauges: pd.DataFrame) -> None:
-    """Put each number at the nearest spot that is clear of the gauges and of the numbers before it."""
-    places, stated = (  # as complex numbers, in points
-        axes.transData.transform(gauges[[f"{kind}lon", f"{kind}lat"]]) @ [1, 1j] * 72 / DPI for kind in ("", "stated_")
-    )
+def _shown(gauges: pd.DataFrame) -> pd.DataFrame:
+    """The gauges that are numbered and listed. Of too many, those with a problem come first, and then the largest."""
+    order = np.lexsort([-gauges.area_km2, gauges.problem == ""])
+    return gauges.iloc[order[:MOST_ROWS]].sort_index()
+
+
+def _number(axes: Axes, gauges: pd.DataFrame, marks: np.ndarray) -> None:
+    """Put each number at the nearest spot that is clear of the `marks` (marks, 2) and of the numbers before it."""
+
+    def on_page(positions: np.ndarray) -> np.ndarray:
+        """In points, as complex numbers."""
+        return axes.transData.transform(positions) @ [1, 1j] * 72 / DPI
+
+    places = on_page(gauges[["lon", "lat"]].to_numpy())
     offsets = np.outer([15, 24, 34, 46], np.exp(1j * np.pi * (np.arange(12) / 6 + 0.25))).ravel()
-    taken = [*places, *stated]
+    taken = list(on_page(marks))
     for gauge, place in zip(gauges.itertuples(), places, strict=True):
         room = np.abs(np.subtract.outer(place + offsets, taken)).min(1)
         taken.append(place + offsets[room.clip(max=14.5).argmax()])
@@ -136,28 +209,26 @@ def _number(axes: Axes, gauges: pd.DataFrame) -> None:
         axes.text(label[0], label[1], str(gauge.number), color=colour, fontsize=8, ha="center", va="center", bbox=box)
 
 
-def _list(axes: Axes, gauges: pd.DataFrame) -> None:
-    """Of too many gauges, those with a problem are kept first."""
-    shown = gauges.sort_values("problem", key=lambda problem: problem == "", kind="stable")[:MOST_ROWS].sort_index()
+def _list(axes: Axes, shown: pd.DataFrame, more_columns: dict[str, Collection[str]], gauges: int) -> None:
+    """A table of the `shown` gauges beside the map, less its empty columns."""
     names = [" ".join(name.split()) for name in shown.name]
     columns = {
         "": shown.number.astype(str),
         "id": shown.id,
         "name": [name if len(name) <= MOST_NAME else name[: MOST_NAME - 1] + "…" for name in names],
-        "stated km²": shown.stated_area_km2.map("{:,.1f}".format).replace("nan", "-"),
-        "snapped km²": shown.area_km2.map("{:,.1f}".format),
-        "moved km": shown.moved_km.map("{:.2f}".format),
-        "problem": shown.problem,
+        **more_columns,
     }
     cells = []
     for heading, texts in columns.items():
         if any(texts):
-            pad = str.ljust if heading in ("id", "name", "problem") else str.rjust
-            cells.append([pad(text, max(map(len, [heading, *texts]))) for text in [heading, *texts]])
+            pad = str.ljust if heading in ("id", "name", "problem", "drains to") else str.rjust
+            width = max(map(len, [heading, *texts]))
+            cells.append([pad(text, width) for text in [heading, *texts]])
     lines = ["  ".join(row).rstrip() for row in zip(*cells, strict=True)]
     colours = ["0.35", *(STATES[state][1] for state in shown.state)]
-    if more := len(gauges) - len(shown):
-        lines, colours = [*lines, f"and {more} more, numbered in the order of gauges.csv"], [*colours, "0.35"]
+    if gauges > len(shown):
+        lines.append(f"and {gauges - len(shown)} more, with no number on the map; gauges.csv lists all")
+        colours.append("0.35")
     for row, (line, colour) in enumerate(zip(lines, colours, strict=True)):
         style: dict[str, Any] = {"family": "monospace", "fontsize": 8.5, "color": colour, "parse_math": False}
         offset = (14, -72 * ROW_INCHES * (row + 1))

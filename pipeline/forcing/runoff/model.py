@@ -14,6 +14,8 @@ from pipeline.sources.paths import digest
 
 WEATHER = ("rain", "temperature", "tmin", "tmax", "pet")
 FIRST_SATURATION = 0.5
+# The extraterrestrial radiation of a node with no position, whose hemisphere is unknown: PESTGCN's constant.
+UNPLACED_MJ_M2_DAY = 35.5
 
 
 @dataclass
@@ -31,17 +33,24 @@ class State:
         return self.snow_mm + self.canopy_mm + self.soil_mm.sum(1) + self.groundwater_mm
 
 
-def evaporation_source(settings: Runoff, names: Collection[str], step_s: int) -> str:
+def evaporation_source(settings: Runoff, names: Collection[str], step_s: int, has_positions: bool = True) -> str:
     """For the user: where the potential evaporation comes from."""
     if "pet" in names:
         return "the given pet"
+    source = _hargreaves_source(settings, names, step_s)
+    if has_positions or settings.radiation_mj_m2_day:
+        return source
+    return f"{source}; a gauge with no position has a steady radiation of {UNPLACED_MJ_M2_DAY} MJ/m2 a day"
+
+
+def _hargreaves_source(settings: Runoff, names: Collection[str], step_s: int) -> str:
     if {"tmin", "tmax"} <= set(names) or ("temperature" in names and step_s < DAY_S):
         return "Hargreaves on each day's temperature extremes"
     daily_range = f"daily range of {settings.daily_range_c:g} degC"
     if "temperature" in names:
         return f"Hargreaves on the given temperature and an assumed {daily_range}"
     return (
-        f"a climatological default, for want of temperature or pet: Hargreaves at {settings.temperature_c:g} degC "
+        f"a climatological default, as there is no temperature or pet: Hargreaves at {settings.temperature_c:g} degC "
         f"with a {daily_range}, and no snow"
     )
 
@@ -104,14 +113,15 @@ class RunoffModel:
             radiation = np.array(settings.radiation_mj_m2_day * self._step_s / DAY_S)
         else:
             radiation = radiation_mj_m2(steps, self._step_s, self._lon, self._lat)
+            radiation[:, np.isnan(self._lat)] = UNPLACED_MJ_M2_DAY * self._step_s / DAY_S
         computed = hargreaves_mm(
             radiation,
             np.nan_to_num(mean_c, nan=settings.temperature_c),
             np.nan_to_num(range_c, nan=settings.daily_range_c),
         )
-        return np.where(np.isnan(given), computed, given.clip(0)), np.isnan(given) & np.isnan(mean_c) & (
-            len(weather) > 1
-        )
+        has_more_than_rain = len(weather) > 1
+        assumed = np.isnan(given) & np.isnan(mean_c) & has_more_than_rain
+        return np.where(np.isnan(given), computed, given.clip(0)), assumed
 
     def _snow_and_canopy(self, rain: np.ndarray, pet: np.ndarray, air_c: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
         """What reaches the soil, and what evaporates from the canopy (equation 2)."""

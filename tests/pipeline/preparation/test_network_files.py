@@ -1,7 +1,6 @@
 import re
 import sqlite3
 
-import h5py
 import numpy as np
 import pandas as pd
 import pyogrio.raw
@@ -15,7 +14,6 @@ from pipeline.conf.terrain import Gauges, Terrain
 from pipeline.errors import InputError
 from pipeline.sources.raster import GEOD
 from pipeline.store.graph import read_graph
-from pipeline.store.prepared import open_prepared
 from pipeline.terrain.build import build_graph
 from pipeline.terrain.check import DisagreementError
 from pipeline.terrain.layers import network_layers
@@ -69,19 +67,11 @@ def test_a_failed_check_is_drawn_apart_from_earlier_results(tiny):
 
 @pytest.mark.parametrize("name", ["network.png", "network.gpkg"])
 def test_a_missing_file_is_made_again_and_nothing_else(tiny, name):
+    tiny.call("preprocess")  # the folder was copied, so prepared.yaml gets its new paths
     (tiny.folder / name).unlink()
     before = snapshot(tiny.folder)
     tiny.call("preprocess")
     assert [path.name for path, state in snapshot(tiny.folder).items() if before.get(path) != state] == [name]
-
-
-def test_an_earlier_graph_gains_its_rivers_and_keeps_its_shards(tiny):
-    with h5py.File(tiny.folder / "graph.h5", "r+") as file:
-        del file["rivers"], file["gauges/problem"]
-    before = open_prepared(tiny.folder).index.shards
-    tiny.call("preprocess")
-    after = open_prepared(tiny.folder)
-    assert (after.index.shards, after.graph.rivers.node.max()) == (before, len(after.graph.downstream) - 1)
 
 
 def test_names_stay_text(tiny):

@@ -31,20 +31,21 @@ def test_the_stored_files_have_the_public_layout(shared_tiny):
         assert file["nodes/downstream"][file["gauges/node"][0]] == -1
     for path in shared_tiny.folder.rglob("*.h5"):
         with h5py.File(path) as file:
-            assert file.attrs["format_version"] == 2
+            assert file.attrs["format_version"] == 3
     columns = pd.read_csv(shared_tiny.folder / "gauges.csv").columns.tolist()
     assert columns == ["id", "node", "area_km2", "stated_area_km2", "downstream_id", "moved_km", "data"]
 
 
 def test_a_rerun_redoes_only_what_a_change_affects(tiny):
     os.utime(tiny.rain)
+    assert changed_by(tiny) == {"prepared.yaml"}  # the folder was copied, and that file has the raw files' paths
     assert changed_by(tiny) == set()
     with tiny.discharge() as table:
         table.iloc[600, 0] = 99
     assert changed_by(tiny) == {"index.h5", "data_check.csv"}
-    assert changed_by(tiny, "basin.runoff.canopy_mm=3") == {"index.h5", *CHANNELS}
+    assert changed_by(tiny, "basin.runoff.canopy_mm=3") == {"index.h5", "prepared.yaml", *CHANNELS}
     edit_rain(tiny, lambda data: data.assign(rain=data.rain.where(data.rain < 1, 1)))
-    assert changed_by(tiny) == {"index.h5", "data_check.csv", "rain", *CHANNELS}
+    assert changed_by(tiny) == {"index.h5", "prepared.yaml", "data_check.csv", "rain", *CHANNELS}
     assert changed_by(tiny, "basin.terrain.cell_km=3") >= {
         "index.h5",
         "rain",
@@ -70,8 +71,8 @@ def test_a_damaged_file_stops_training_and_is_made_again(tiny, name):
 
 def test_a_later_releases_file_is_neither_read_nor_replaced(tiny):
     with h5py.File(tiny.folder / "graph.h5", "r+") as file:
-        file.attrs["format_version"] = 3
-    with pytest.raises(InputError, match="format version 3"):
+        file.attrs["format_version"] = 4
+    with pytest.raises(InputError, match="format version 4"):
         tiny.call("preprocess")
 
 

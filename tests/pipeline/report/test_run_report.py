@@ -98,7 +98,7 @@ def test_a_gap_between_seasons_stays_empty_and_the_cautions_name_it(shared_tiny)
     assert pd.Series(series.forecasts["r"][2][:, 0], series.steps - first).dropna().to_dict() == {2: 0, 3: 3, 12: 6}
     assert np.flatnonzero(~np.isnan(series.rain[:, 0])).tolist() == [0, 1, 2, 10, 11]
 
-    index = dataclasses.replace(prepared.index, basin_settings=[{"basin.terrain.fit_to_gauges": True}])
+    index = dataclasses.replace(prepared.index, settings={"basin.terrain.fit_to_gauges": True})
     said = " ".join(cautions(basin, "test", dataclasses.replace(prepared, index=index), series))
     assert "January to February only" in said and "agree by construction" in said
     assert "agree by construction" not in words(shared_tiny.run())

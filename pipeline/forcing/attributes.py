@@ -1,0 +1,86 @@
+"""The user's attributes on the graph: for each node, and for each gauge's whole catchment."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.conf.attributes import Attributes
+from pipeline.conf.basin import Basin
+from pipeline.errors import InputError
+from pipeline.forcing.weights import raster_weights
+from pipeline.sources.attributes import KEY, is_listed, raster_classes, read_attribute_raster, read_attribute_table
+from pipeline.sources.paths import is_table, matching_files
+from pipeline.terrain.graph import BasinGraph, Footprint, UserAttributes
+
+LEAST_COVERAGE = 0.5  # of a node or a catchment, below which a raster's mean does not stand for it
+# Each attribute's values by node, and by gauge.
+OnGraph = dict[str, tuple[np.ndarray, np.ndarray]]
+
+
+def user_attributes(
+    basin: Basin, graph: BasinGraph, footprint: Footprint | None, say: Callable[[str], None]
+) -> UserAttributes:
+    settings = basin.attributes
+    if settings is None:
+        return UserAttributes((), np.empty((len(graph.downstream), 0)), np.empty((len(graph.gauges.id), 0)))
+
+    gathered: OnGraph = {}
+    found: list[str] = []
+    for path in matching_files(settings.file):
+        own: OnGraph = {}
+        if is_table(path):
+            columns = read_attribute_table(path, settings, graph.gauges.id.tolist(), basin.gauges.exclude)
+            found += columns.found
+            for remark in columns.remarks:
+                say(f"attributes: {remark}")
+            # A table tells nothing finer than a whole catchment, so a node takes the smallest that it lies in.
+            nearest_gauge = graph.nearest_gauge()
+            own = {name: (values[nearest_gauge], values) for name, values in columns.values.items()}
+        else:
+            found.append(path.stem)
+            if not is_listed(path.stem, settings.exclude):
+                own = _from_raster(path, settings, graph, footprint, say)
+        for name in sorted(own.keys() & gathered.keys()):
+            raise InputError(f"{path}: gives {name}, as another file of {KEY}.file does; rename one of them")
+        gathered |= own
+
+    for option, listed in (("classes", settings.classes or ()), ("exclude", settings.exclude)):
+        for name in listed:
+            if not is_listed(name, found):
+                raise InputError(f"{settings.file}: has no column or raster {name}, which {KEY}.{option} lists")
+    if not gathered:
+        raise InputError(f"{settings.file}: holds no attribute; to go without, give {KEY}=null")
+    by_node, by_gauge = zip(*gathered.values(), strict=True)
+    return UserAttributes(tuple(gathered), np.column_stack(by_node), np.column_stack(by_gauge))
+
+
+def _from_raster(
+    path: Path, settings: Attributes, graph: BasinGraph, footprint: Footprint | None, say: Callable[[str], None]
+) -> OnGraph:
+    if footprint is None:
+        raise InputError(f"{path}: a raster needs terrain to outline the catchments; give a table by gauge id instead")
+    raster, is_whole = read_attribute_raster(path, settings)
+    weights = raster_weights(footprint, raster.lattice)
+    cells = raster.values.flat[weights.columns]
+    node_coverage = weights.shares @ ~np.isnan(cells)
+    if not (node_coverage >= LEAST_COVERAGE).any():
+        raise InputError(f"{path}: does not cover the basin; check its extent and CRS")
+    catchment_weights = graph.catchment_weights()
+
+    def means(values: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Over the land that has data."""
+        totals = weights.shares @ np.nan_to_num(values)
+        return _mean(totals, node_coverage), _mean(catchment_weights @ totals, catchment_weights @ node_coverage)
+
+    classes = raster_classes(path, cells, is_whole, settings)
+    coverage = np.average(node_coverage, weights=graph.area_km2)
+    how = "averaged" if classes is None else f"counted as {len(classes)} classes"
+    say(f"attributes: {path.stem} is {how}, and covers {coverage:.0%} of the basin")
+    if classes is None:
+        return {path.stem: means(cells)}
+    return {f"{path.stem}={own:.10g}": means((cells == own).astype(float)) for own in classes}
+
+
+def _mean(total: np.ndarray, coverage: np.ndarray) -> np.ndarray:
+    return total / np.where(coverage >= LEAST_COVERAGE, coverage, np.nan)

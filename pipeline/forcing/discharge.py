@@ -1,0 +1,53 @@
+"""The discharge of all gauges, from its raw files."""
+
+from typing import IO
+
+import numpy as np
+
+from pipeline.conf.basin import Basin
+from pipeline.errors import InputError
+from pipeline.sources.series import SideBySide
+from pipeline.sources.tables import Tables
+from pipeline.terrain.graph import BasinGraph
+
+KEY = "basin.discharge"
+
+
+class GaugeDischarge:
+    def __init__(self, series: SideBySide, is_recorded: np.ndarray) -> None:
+        self._series = series
+        self._is_recorded = is_recorded
+        self.steps = series.steps  # from the first step with a record to the last
+
+    def read(self, steps: range) -> np.ndarray:
+        """(steps, gauges) in m3/s, NaN where not observed."""
+        flow = np.full((len(steps), len(self._is_recorded)), np.nan)
+        flow[:, self._is_recorded] = self._series.read(steps)
+        return flow
+
+
+def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes]) -> GaugeDischarge:
+    """`scratch` must stay open while the series is read."""
+    source, gauges = basin.discharge, graph.gauges
+    for gauge_id in source.no_record:
+        if gauge_id not in gauges.id and gauge_id not in basin.gauges.exclude:
+            raise InputError(f"{KEY}.no_record: lists {gauge_id}, which is no gauge of the basin")
+    is_recorded = np.array([gauge_id not in source.no_record for gauge_id in gauges.id])
+    if not is_recorded.any():
+        raise InputError(f"{KEY}.no_record: lists every gauge, which leaves no discharge to read")
+
+    tables = Tables(source, gauges.id[is_recorded].tolist(), "discharge", KEY, scratch)
+    # Without terrain, gauges are the only nodes, so some are there for their land alone. But where the files hold a
+    # series that belongs to no gauge, it may be that gauge's under a mistyped id.
+    strays = tables.others_than([*source.no_record, *basin.gauges.exclude])
+    if basin.terrain or strays or len(tables.absent) == is_recorded.sum():
+        tables.require_all(
+            f"; if a gauge has no record, list it in {KEY}.no_record, or to leave it out, in basin.gauges.exclude"
+        )
+    return GaugeDischarge(tables.series(basin.step_s, drained_km2(graph)[is_recorded]), is_recorded)
+
+
+def drained_km2(graph: BasinGraph) -> np.ndarray:
+    """The area between a gauge's flow and its depth: the stated one, by which an agency would have divided."""
+    gauges = graph.gauges
+    return np.where(np.isnan(gauges.stated_area_km2), gauges.area_km2, gauges.stated_area_km2)

@@ -1,0 +1,65 @@
+"""Making `graph.h5`: the network, and the user's attributes on it."""
+
+import dataclasses
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.conf.basin import Basin
+from pipeline.errors import InputError
+from pipeline.forcing.attributes import user_attributes
+from pipeline.preparation import network
+from pipeline.preparation.staging import Staging, verified_attributes
+from pipeline.sources.simulated import is_simulated
+from pipeline.store.graph import read_footprint, read_graph, write_graph
+from pipeline.store.layout import GRAPH
+from pipeline.terrain.graph import BasinGraph, Footprint
+from pipeline.terrain.sub_catchments import sub_catchment_graph
+
+
+def current_graph_file(basin: Basin, inputs: dict[str, str], staging: Staging, say: Callable[[str], None]) -> Path:
+    """The stored graph if it was made from these `inputs`, or else a new one among the staged files."""
+    staging.path.mkdir(exist_ok=True)
+    attribute_inputs = inputs.get("attributes", "")
+    for path in (staging.folder / GRAPH, staging.path / GRAPH):
+        stored = verified_attributes(path)
+        if stored and stored["inputs"] == inputs["graph"]:
+            say("graph: up to date")
+            if stored.get("attribute_inputs", "") == attribute_inputs:
+                return path
+            graph, footprint = read_graph(path), read_footprint(path)
+            break
+    else:
+        graph, footprint = _network(basin, staging.folder, say)
+
+    graph = dataclasses.replace(graph, user_attributes=user_attributes(basin, graph, footprint, say))
+    if basin.attributes:
+        values = graph.user_attributes.catchments
+        say(
+            f"attributes: {values.shape[1]} in all, with {np.isnan(values).sum():,} of their catchments' values missing"
+        )
+    write_graph(staging.path / GRAPH, graph, footprint, inputs["graph"], is_simulated(basin), attribute_inputs)
+    return staging.path / GRAPH
+
+
+def _network(basin: Basin, folder: Path, say: Callable[[str], None]) -> tuple[BasinGraph, Footprint | None]:
+    if basin.terrain is None:
+        graph = sub_catchment_graph(basin)
+        say(
+            f"graph: no terrain, so a node for each gauge: {len(graph.downstream)} in all, "
+            f"{(graph.downstream >= 0).sum()} draining to another, {np.isnan(graph.lon).sum()} without a position, "
+            f"{graph.area_km2.sum():,.1f} km2"
+        )
+        return graph, None
+
+    from pipeline.terrain.build import build_graph  # pysheds takes seconds to import
+    from pipeline.terrain.check import DisagreementError
+
+    try:
+        graph, footprint = build_graph(basin.terrain, basin.gauges, basin.dams, say)
+    except DisagreementError as error:
+        picture = network.write_failed(basin, folder, error.graph, error.footprint, error.left_out)
+        raise InputError(f"{error}\nLook at {picture}, or open {network.LAYERS} beside it in QGIS.") from None
+    say(f"graph: {len(graph.downstream)} nodes, {len(graph.gauges.id)} gauges, {graph.area_km2.sum():,.1f} km2")
+    return graph, footprint

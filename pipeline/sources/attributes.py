@@ -1,0 +1,145 @@
+"""Attributes as they are filed: tables by gauge id, and rasters."""
+
+import re
+from collections.abc import Collection
+from dataclasses import dataclass, field
+from pathlib import Path
+
+import numpy as np
+import rasterio
+
+from pipeline.conf.attributes import Attributes
+from pipeline.errors import InputError
+from pipeline.sources.formats import open_rows
+from pipeline.sources.headings import IDS, find, id_key
+from pipeline.sources.own_quantity import LARGEST_VALUE, SURE_SENTINELS
+from pipeline.sources.raster import Raster, read_raster
+from pipeline.sources.text import NumberReader, Rows
+from pipeline.sources.units import is_among
+
+KEY = "basin.attributes"
+MOST_CLASSES = 50  # CORINE's land cover has 44
+# Fewer than for a series, since `ice`, `dry` and `none` may well be classes.
+_MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "--")
+_LIKE_A_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,\s]*\d[.,]?(e[-+]?\d+)?", re.IGNORECASE)
+
+
+@dataclass
+class Columns:
+    """What one file gives."""
+
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # by attribute; NaN where missing
+    found: list[str] = field(default_factory=list)  # its columns' names, or the raster's
+    remarks: list[str] = field(default_factory=list)
+
+
+def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str], excluded: Collection[str]) -> Columns:
+    """Values by gauge. Rows of other catchments are passed over."""
+    table = open_rows(path, lambda names: len(names) if find(names, IDS) is not None else 0, "a column id")
+    rows = table.all_rows()
+    id_column = find(table.columns, IDS)
+    row_of_gauge = _row_of_each_gauge(path, rows, id_column, gauge_ids, excluded)
+    has_row = row_of_gauge >= 0
+    numbers = NumberReader(table, settings.decimal, KEY)
+    columns = Columns()
+    if not has_row.all():
+        absent = np.array(gauge_ids)[~has_row]
+        columns.remarks.append(f"{path.name} has no row for {', '.join(absent)}, whose values are missing")
+
+    left_out = []
+    for column, name in enumerate(table.columns):
+        if column == id_column or re.fullmatch(r"|unnamed: \d+|__index_level_\d+__", name):  # a saved index
+            continue
+        table.column(name)  # refuses two of one name
+        columns.found.append(name)
+        if is_listed(name, settings.exclude):
+            continue
+        texts = rows.fields[:, column]
+        is_filled = ~np.isin(np.strings.lower(texts), _MISSING)
+        is_number = np.array([bool(_LIKE_A_NUMBER.fullmatch(text)) for text in texts.tolist()])
+        classes = sorted(set(texts[is_filled].tolist()))
+        # A few cells of text among numbers are typing errors, which the reader of numbers names.
+        holds_numbers = is_number.sum() > is_filled.sum() / 2
+        if settings.classes is None:
+            holds_classes = not holds_numbers and len(classes) <= MOST_CLASSES and len(classes) < is_filled.sum()
+        else:
+            holds_classes = is_listed(name, settings.classes)
+
+        by_row = {}
+        if holds_classes:
+            if holds_numbers:
+                is_filled &= ~np.isnan(_without_codes(numbers.read(rows, [column])[:, 0], settings))
+                classes = sorted(set(texts[is_filled].tolist()))
+            _require_few(path, name, len(classes))
+            by_row = {f"{name}={own}": np.where(is_filled, texts == own, np.nan) for own in classes}
+            columns.remarks.append(f"{name} is counted as {len(classes)} classes")
+        elif holds_numbers:
+            by_row = {name: _without_codes(numbers.read(rows, [column])[:, 0], settings)}
+        else:
+            left_out.append(name)
+        for attribute, values in by_row.items():
+            columns.values[attribute] = np.where(has_row, values[row_of_gauge], np.nan)
+    numbers.finish()
+    if left_out:
+        columns.remarks.append(f"left out, as neither numbers nor classes: {', '.join(left_out)}")
+    return columns
+
+
+def _row_of_each_gauge(
+    path: Path, rows: Rows, id_column: int | None, gauge_ids: list[str], excluded: Collection[str]
+) -> np.ndarray:
+    """-1 for a gauge with no row."""
+    wanted = [id_key(gauge_id) for gauge_id in gauge_ids]
+    row_of_id: dict[str, int] = {}
+    for row, text in enumerate(rows.fields[:, id_column].tolist()):
+        if id_key(text) in row_of_id and id_key(text) in wanted:
+            raise InputError(f"{path}, line {rows.lines[row]}: gauge {text} is listed twice")
+        row_of_id[id_key(text)] = row
+    absent = [gauge_id for gauge_id in gauge_ids if id_key(gauge_id) not in row_of_id]
+    strays = sorted(row_of_id.keys() - {*wanted, *map(id_key, excluded)})
+    if absent and strays:  # one of those may be the gauge's, under a mistyped id
+        raise InputError(
+            f"{path}: has no row for {', '.join(absent[:10])}; it has {', '.join(strays[:3])}, and ids are matched as "
+            "text. If a gauge has no attributes, give it a row with its id alone"
+        )
+    if len(absent) == len(gauge_ids):
+        raise InputError(f"{path}: has no row for any gauge")
+    return np.array([row_of_id.get(key, -1) for key in wanted])
+
+
+def read_attribute_raster(path: Path, settings: Attributes) -> tuple[Raster, bool]:
+    """The raster, and whether it is stored as whole numbers."""
+    raster = read_raster(path, settings.crs, KEY)
+    with rasterio.open(path) as file:
+        if file.count > 1:
+            raise InputError(f"{path}: has {file.count} bands; give one file for each attribute")
+        is_whole = np.dtype(file.dtypes[0]).kind in "iu" and file.scales[0] == 1
+    return Raster(path, _without_codes(raster.values, settings), raster.lattice), is_whole
+
+
+def raster_classes(path: Path, cells: np.ndarray, is_whole: bool, settings: Attributes) -> np.ndarray | None:
+    """The classes among the basin's `cells`, or None if they hold amounts."""
+    classes = np.unique(cells[~np.isnan(cells)])
+    if settings.classes is None:
+        return classes if is_whole and len(classes) <= MOST_CLASSES else None
+    if not is_listed(path.stem, settings.classes):
+        return None
+    _require_few(path, path.stem, len(classes))
+    return classes
+
+
+def is_listed(name: str, names: Collection[str]) -> bool:
+    return name.lower() in [other.lower() for other in names]
+
+
+def _require_few(path: Path, name: str, classes: int) -> None:
+    if classes > MOST_CLASSES:
+        raise InputError(
+            f"{path}: {name} has {classes} different values, over the limit of {MOST_CLASSES} classes; "
+            f"merge some, or take it off {KEY}.classes"
+        )
+
+
+def _without_codes(values: np.ndarray, settings: Attributes) -> np.ndarray:
+    values[is_among(values, SURE_SENTINELS + settings.nodata) | (np.abs(values) > LARGEST_VALUE)] = np.nan
+    return values

@@ -1,0 +1,146 @@
+"""Rain forecasts as a table: a row for each issue time and time, and optionally for each member and gauge."""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+
+from pipeline.conf.basin import DAY_S
+from pipeline.conf.clock import label
+from pipeline.conf.rain_forecast import RainForecast
+from pipeline.errors import InputError
+from pipeline.sources.formats import open_rows
+from pipeline.sources.headings import IDS, find, id_key, name_and_units, value_columns
+from pipeline.sources.leads import KEY, Slab, Span, spans_of
+from pipeline.sources.stamps import StampReader, Stamps
+from pipeline.sources.text import NumberReader, RowTable
+
+_ISSUE_TIMES = ("issue_time", "issue_date", "initial_time", "init_time", "forecast_reference_time")
+_TIMES = ("time", "valid_time", "date", "datetime")
+_MEMBERS = ("member", "number", "realization", "ensemble_member")
+_EVERY_GAUGE = -1
+# Rain per step that never falls, rises this often and in between stays level above zero, is taken for a total.
+TELLING_RISES = 4
+
+
+class ForecastTable:
+    """One file, held in memory. It has a slab for each issue time and member."""
+
+    def __init__(self, path: Path, source: RainForecast, gauge_ids: list[str]) -> None:
+        self._gauges = len(gauge_ids)
+        table = open_rows(path, _is_header, "the columns issue_time, time and rain")
+        rain_column = _rain_column(table, source)
+        units = name_and_units(table.columns[rain_column])[1] or source.units or "mm"
+        rows, is_daily = _read_rows(table, rain_column, source, gauge_ids)
+        rows = _without_repeats(path, rows)
+        is_accumulated = bool(source.accumulated or source.bucket_hours)
+        if source.accumulated is None and not is_accumulated:
+            _refuse_running_totals(path, rows)
+
+        self.slabs: list[Slab] = []
+        self._rows: list[pd.DataFrame] = []
+        for (initial_s, member), own in rows.groupby(["initial_s", "member"]):
+            leads_s = own.lead_s.unique().tolist()
+            is_bounded = is_daily and not is_accumulated
+            if is_bounded:
+                spans = tuple(Span(lead_s - DAY_S, lead_s) for lead_s in leads_s)
+            else:
+                spans = spans_of(path, leads_s, is_accumulated, source)
+            members = (int(member) if member.isdecimal() else member,)
+            self.slabs.append(Slab(path, int(initial_s), members, spans, units, len(self.slabs), is_bounded))
+            self._rows.append(own)
+
+    def read(self, slab: Slab) -> np.ndarray:
+        """Raw values (1, spans, gauges), NaN where a gauge has no row."""
+        rows = self._rows[slab.place]
+        span = np.searchsorted([span.end_s for span in slab.spans], rows.lead_s)
+        values = np.full((1, len(slab.spans), self._gauges), np.nan)
+        if (rows.gauge == _EVERY_GAUGE).all():
+            values[0, span] = rows.rain.to_numpy()[:, None]
+        else:
+            values[0, span, rows.gauge] = rows.rain
+        return values
+
+
+def _is_header(names: list[str]) -> bool:
+    return find(names, _ISSUE_TIMES) is not None and find(names, _TIMES) is not None
+
+
+def _rain_column(table: RowTable, source: RainForecast) -> int:
+    found = value_columns(table.columns, "rain", source.variable)
+    if len(found) != 1:
+        raise InputError(f"{table.path}: has {', '.join(table.columns)}; state which is rain as {KEY}.variable")
+    return found[0]
+
+
+def _read_rows(
+    table: RowTable, rain_column: int, source: RainForecast, gauge_ids: list[str]
+) -> tuple[pd.DataFrame, bool]:
+    """The rows of the basin's gauges from their issue time on, and whether they hold days."""
+    issue_column, time_column = find(table.columns, _ISSUE_TIMES), find(table.columns, _TIMES)
+    member_column, gauge_column = find(table.columns, _MEMBERS), find(table.columns, IDS)
+    issue_times = StampReader(table.path, source.dayfirst, KEY)
+    times = StampReader(table.path, source.dayfirst, KEY)
+    numbers = NumberReader(table, source.decimal, KEY)
+    gauge_index = {id_key(gauge_id): index for index, gauge_id in enumerate(gauge_ids)}
+    pieces = []
+    for chunk in table.chunks():
+        issue_times.read(chunk.lines, chunk.fields[:, issue_column])
+        times.read(chunk.lines, chunk.fields[:, time_column])
+        piece = pd.DataFrame({"line": chunk.lines, "rain": numbers.read(chunk, [rain_column])[:, 0]})
+        piece["member"] = "0" if member_column is None else chunk.fields[:, member_column].tolist()
+        if gauge_column is None:
+            piece["gauge"] = _EVERY_GAUGE
+        else:
+            piece["gauge"] = [gauge_index.get(id_key(text), np.nan) for text in chunk.fields[:, gauge_column].tolist()]
+        pieces.append(piece)
+    numbers.finish()
+    initial_s, valid_s, is_daily = _in_utc(issue_times.finish(), times.finish(), source)
+    rows = pd.concat(pieces).assign(initial_s=initial_s, lead_s=valid_s - initial_s)
+
+    if gauge_column is not None:
+        absent = [gauge_ids[index] for index in np.setdiff1d(np.arange(len(gauge_ids)), rows.gauge)]
+        if absent:
+            raise InputError(f"{table.path}: has no rows for gauge {', '.join(absent[:10])}; ids are matched as text")
+    # A day that had begun by the issue time is no forecast.
+    rows = rows[rows.gauge.notna() & (rows.lead_s >= (DAY_S if is_daily else 0))]
+    if rows.empty:
+        raise InputError(f"{table.path}: has no time after its issue_time; a date is issued as it ends")
+    return rows.astype({"gauge": int}), is_daily
+
+
+def _in_utc(issued: Stamps, valid: Stamps, source: RainForecast) -> tuple[np.ndarray, np.ndarray, bool]:
+    """The initial times and the valid times in seconds, and whether the values are daily."""
+    is_daily = not (valid.wall_s % DAY_S).any()
+    initial_s = issued.wall_s if issued.offset_s is None else issued.wall_s - issued.offset_s
+    if not is_daily:
+        return initial_s, valid.wall_s if valid.offset_s is None else valid.wall_s - valid.offset_s, False
+    # As in any table, a daily value keeps its calendar date. A date stands for the moment that it ends.
+    to_end_s = 0 if source.stamp == "end" else DAY_S
+    is_date = issued.wall_s % DAY_S == 0
+    if is_date.all():
+        initial_s = issued.wall_s + to_end_s
+    return initial_s, valid.wall_s + to_end_s, True
+
+
+def _without_repeats(path: Path, rows: pd.DataFrame) -> pd.DataFrame:
+    """Sorted so that each series' leads ascend, and a slab's too."""
+    place = ["initial_s", "member", "lead_s", "gauge"]
+    rows = rows.drop_duplicates([*place, "rain"])
+    repeated = rows[rows.duplicated(place)]
+    if len(repeated):
+        raise InputError(
+            f"{path}, line {repeated.line.iloc[0]}: gives the forecast of {label(repeated.initial_s.iloc[0])} another "
+            "rain for the same time; tell the rows apart with a column member or gauge"
+        )
+    return rows.sort_values(place)
+
+
+def _refuse_running_totals(path: Path, rows: pd.DataFrame) -> None:
+    change = rows.groupby(["initial_s", "member", "gauge"]).rain.diff()
+    stays_level = ((change == 0) & (rows.rain > 0)).any()
+    if stays_level and not (change < 0).any() and (change > 0).sum() >= TELLING_RISES:
+        raise InputError(
+            f"{path}: its rain never falls from one time to the next; state {KEY}.accumulated=true for totals since "
+            f"the issue time, or {KEY}.accumulated=false for rain per step"
+        )

@@ -1,0 +1,61 @@
+"""A forcing of the user's own name. Its values stay in its own units, and only its gaps are looked for."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.conf.series import Source
+from pipeline.errors import InputError
+from pipeline.sources.units import SENTINELS, is_among, is_amount, spelled_plainly
+
+# No quantity is likely to take these values. The other codes may be real: 99999 Pa is ordinary weather.
+SURE_SENTINELS = (-999999, -99999, -9999, -9999.9, -999, -999.9)
+DOUBTFUL_SENTINELS = (*(code for code in SENTINELS if code not in SURE_SENTINELS), 999, 999.9)
+LARGEST_VALUE = 1e19  # the fill values of NetCDF, GRIB and climate models are larger
+
+
+@dataclass(frozen=True)
+class AsGiven:
+    """Takes the place of a `Conversion`."""
+
+    source: Source
+    key: str
+
+    def __call__(self, raw: np.ndarray) -> np.ndarray:
+        """The values, NaN where missing."""
+        values = raw.astype(np.float64)
+        values[is_among(raw, SURE_SENTINELS + self.source.nodata) | (np.abs(values) > LARGEST_VALUE)] = np.nan
+        if "nodata" not in self.source.model_fields_set:
+            self._refuse_likely_codes(values)
+        return values
+
+    def _refuse_likely_codes(self, values: np.ndarray) -> None:
+        is_doubtful = is_among(values, DOUBTFUL_SENTINELS)
+        others = values[~is_doubtful & ~np.isnan(values)]
+        for code in np.unique(values[is_doubtful]):
+            if len(others) and (others / code).max() < 0.5:
+                raise InputError(
+                    f"{self.source.file}: holds {code:g}, far from its other values; state {self.key}.nodata=[{code:g}]"
+                    f" if that means missing, or {self.key}.nodata=[] if it is real"
+                )
+
+
+def common_units(paths_by_units: dict[str | None, Path], source: Source, key: str) -> str:
+    """The units that the basin file and all files state, or "" if none does. Nothing converts them, so they agree."""
+    units, stated_by = source.units or "", f"{key}.units"
+    for own, path in paths_by_units.items():
+        if own and not units:
+            units, stated_by = own, str(path)
+        elif own and spelled_plainly(own) != spelled_plainly(units):
+            raise InputError(f"{path}: says its units are {own}, but {stated_by} says {units}, and they must agree")
+    return units
+
+
+def require_sure_mean(path: Path, units: str, interval_s: int, key: str) -> None:
+    """Before short records are averaged unasked. Snowfall in mm must be summed, and snow water in mm averaged."""
+    if not units or is_amount(units):
+        raise InputError(
+            f"{path}: has a value every {interval_s / 3600:g} h, several to a step; state {key}.aggregate as sum if "
+            "each is an amount over its interval, or as mean if it is a state or a rate"
+        )
