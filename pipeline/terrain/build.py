@@ -33,7 +33,7 @@ def build_graph(
     radius_km = snapping.radius_km(raster.lattice, gauges.snap_km)
     around = snapping.surroundings(table, raster, radius_km)
     if terrain.dem:
-        raster = elevation.without_voids(raster)
+        raster = elevation.land_surface(raster)
     original = raster
     if terrain.method == "paper":
         raster = elevation.resampled(original, terrain.cell_km)

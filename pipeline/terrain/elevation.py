@@ -12,18 +12,50 @@ from pipeline.errors import InputError
 from pipeline.sources.raster import Lattice, Raster
 
 LOWEST_LAND_M, HIGHEST_LAND_M = -450, 30_000  # beyond these lie undeclared nodata values
+# Any other value is undeclared nodata if it holds this share of the data's rim, and meets the land in a cliff:
+# one that is higher than a beach, and several times the usual step from a cell to the next.
+BACKGROUND_RIM_SHARE = 0.05
+CLIFF_M = 2
+CLIFF_STEPS = 3
 
 
-def without_voids(raster: Raster) -> Raster:
+def land_surface(raster: Raster) -> Raster:
+    """The elevations, with NaN around the land and no voids inside it."""
     elevation = np.where((raster.values < LOWEST_LAND_M) | (raster.values > HIGHEST_LAND_M), np.nan, raster.values)
-    missing = np.isnan(elevation)
-    if missing.all() or np.nanmin(elevation) == np.nanmax(elevation):
+    if np.isnan(elevation).all() or np.nanmin(elevation) == np.nanmax(elevation):
         raise InputError(f"{raster.path}: has no relief to route water on")
+    elevation[_background(elevation)] = np.nan
+    _fill_voids(elevation)
+    return replace(raster, values=elevation)
+
+
+def _background(elevation: np.ndarray) -> np.ndarray:
+    """The cells of a value, usually 0, that a clipping tool wrote around the basin without declaring it as nodata.
+
+    Taken for land, they would draw the water out over every low point of the divide. A sea at 0 m has a shore.
+    """
+    has_data = ~np.isnan(elevation)
+    rim = has_data & ~ndimage.binary_erosion(has_data)
+    values, counts = np.unique(elevation[rim], return_counts=True)
+    background = elevation == values[counts.argmax()]
+    if counts.max() < BACKGROUND_RIM_SHARE * counts.sum():
+        return np.zeros_like(background)
+    land = has_data & ~background
+    shore = land & ndimage.binary_dilation(background)
+    steps_m = np.abs(np.diff(elevation))[land[:, 1:] & land[:, :-1]]
+    if not shore.any() or not len(steps_m):
+        return np.zeros_like(background)
+    cliff_m = np.median(np.abs(elevation[shore] - values[counts.argmax()]))
+    return background & (cliff_m > max(CLIFF_M, CLIFF_STEPS * np.median(steps_m)))
+
+
+def _fill_voids(elevation: np.ndarray) -> None:
+    """Give nodata that the land encloses the nearest elevation."""
+    missing = np.isnan(elevation)
     voids = ndimage.binary_fill_holes(~missing) & missing
     if voids.any():
         rows, cols = ndimage.distance_transform_edt(missing, return_distances=False, return_indices=True)
         elevation[voids] = elevation[rows[voids], cols[voids]]
-    return replace(raster, values=elevation)
 
 
 def cropped(raster: Raster, rows: slice, cols: slice) -> Raster:
@@ -49,5 +81,6 @@ def resampled(raster: Raster, cell_km: float) -> Raster:
         dst_nodata=np.nan,
         resampling=Resampling.average if down * across > 1 else Resampling.lanczos,  # keeps valleys sharp
     )
+    _fill_voids(values)  # larger cells close the mouths of narrow inlets
     # Rounded, since differences in the last digits are too small for the tilting of flats.
     return Raster(raster.path, values.round(3), Lattice(values.shape, transform, old.crs))

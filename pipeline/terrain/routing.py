@@ -106,12 +106,18 @@ def _exits(elevation: np.ndarray, rim: np.ndarray, outlet_gauges: list[Neighbour
 def _wall(land: np.ndarray, exits: np.ndarray) -> np.ndarray:
     """The ring of cells around the land, with a way out from each exit to the raster's border."""
     wall = ndimage.binary_dilation(land, EIGHT_NEIGHBOURS) & ~land
+    # Nodata that the land encloses has no way to the border, however much of the wall is cut.
+    waters, _ = ndimage.label(~land, EIGHT_NEIGHBOURS)
+    sea = waters == waters[0, 0]
     gates = exits
-    while gates.any():
-        gates = ndimage.binary_dilation(gates, EIGHT_NEIGHBOURS) & ~land
+    # An exit in a narrow inlet needs a longer cut. Each round adds a cell, and no inlet is longer than the wall.
+    for _round in range(wall.sum()):
+        gates = ndimage.binary_dilation(gates, EIGHT_NEIGHBOURS) & sea
         wall &= ~gates
-        waters, _ = ndimage.label(~land & ~wall, EIGHT_NEIGHBOURS)
-        gates &= waters != waters[0, 0]  # an exit in a narrow inlet needs a longer cut
+        waters, _ = ndimage.label(sea & ~wall, EIGHT_NEIGHBOURS)
+        gates &= waters != waters[0, 0]
+        if not gates.any():
+            break
     return wall
 
 

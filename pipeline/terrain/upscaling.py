@@ -93,15 +93,20 @@ def _weighted_sums(drainage: Drainage, nodes: Nodes, top: int, bottom: int) -> l
 
 
 def trace_rivers(drainage: Drainage, nodes: Nodes) -> Rivers:
-    cell, moving = nodes.outlet_cell.copy(), np.flatnonzero(nodes.downstream >= 0)
-    passed = [(np.arange(len(cell)), nodes.outlet_cell)]
-    while len(moving):
+    cell = nodes.outlet_cell.copy()
+    moving = np.flatnonzero(nodes.downstream >= 0)
+    passing_nodes = [np.arange(len(cell))]
+    passed_cells = [nodes.outlet_cell]
+    for _ in range(drainage.flow.rank.max()):  # the longest river's count of cells
         cell[moving] = drainage.flow.idxs_ds[cell[moving]]
-        passed.append((moving, cell[moving]))
+        passing_nodes.append(moving)
+        passed_cells.append(cell[moving])
         moving = moving[cell[moving] != nodes.outlet_cell[nodes.downstream[moving]]]
-    node, cells = map(np.concatenate, zip(*passed, strict=True))
+        if not len(moving):
+            break
+    node = np.concatenate(passing_nodes)
     order = np.argsort(node, kind="stable")
-    return Rivers(node[order], *lon_lat(drainage, cells[order]))
+    return Rivers(node[order], *lon_lat(drainage, np.concatenate(passed_cells)[order]))
 
 
 def _reach_km(rivers: Rivers) -> np.ndarray:
