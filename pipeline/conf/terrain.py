@@ -7,12 +7,16 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from pipeline.conf.section import RawPath, Section, Table
 
+D8Codes = Literal["esri", "whitebox", "taudem", "grass", "pcraster", "saga"]
+
 
 class Terrain(Section):
     dem: RawPath | None = None
     """Elevation raster, in metres."""
     d8: RawPath | None = None
-    """Flow directions in ESRI codes, in place of a DEM."""
+    """Flow directions, in place of a DEM."""
+    d8_codes: D8Codes | None = None
+    """Whose codes they are in: esri, whitebox, taudem, grass, pcraster or saga. By default the raster tells."""
     crs: str | None = None
     """The raster's CRS, if the file has none."""
     cell_km: PositiveFloat
@@ -24,7 +28,7 @@ class Terrain(Section):
     burn_m: float = Field(default=30, gt=0, le=500)
     """How deep to burn them."""
     fit_to_gauges: bool = False
-    """For a DEM too coarse to pass the check: shape the network to the stated areas and links."""
+    """Follow the stated areas and links where the DEM or D8 disagrees with them."""
     method: Literal["upscale", "paper"] = "upscale"
     """Route at the DEM's resolution and then upscale, or as the HydroGAT paper does, resample and then route."""
 
@@ -32,8 +36,10 @@ class Terrain(Section):
     def _one_raster(self) -> Self:
         if (self.dem is None) == (self.d8 is None):
             raise ValueError("needs either dem or d8, and not both")
-        if self.d8 and (self.rivers or self.fit_to_gauges or self.method == "paper"):
-            raise ValueError("needs a dem, not d8, for rivers, fit_to_gauges or method=paper")
+        if self.d8 and (self.rivers or self.method == "paper"):
+            raise ValueError("needs a dem, not d8, for rivers or method=paper")
+        if self.dem and self.d8_codes:
+            raise ValueError("needs d8, not a dem, for d8_codes")
         if self.fit_to_gauges and self.method == "paper":
             raise ValueError("takes fit_to_gauges or method=paper, not both")
         return self

@@ -12,12 +12,15 @@ from pipeline.sources.dams import DamTable, read_dams
 from pipeline.sources.gauges import GaugeTable, read_gauges
 from pipeline.sources.raster import Raster, read_raster
 from pipeline.sources.rivers import read_rivers
-from pipeline.terrain import elevation, fitting, routing, snapping, upscaling
-from pipeline.terrain.check import DisagreementError, problems, refusal, require_unnested
+from pipeline.terrain import check, d8, elevation, fitting, mending, routing, snapping, upscaling
 from pipeline.terrain.dams import REGULATED_RULE, place_dams, regulated
 from pipeline.terrain.graph import BasinGraph, DamSites, Footprint, GaugeSites, first_gauge_below
 
 CLOSE_AREA_MISS = 0.03
+# For mending, cells are cut up until each disagreeing gauge drains this many, as far as these limits allow.
+CELLS_PER_GAUGE = 10
+PARTS = (1, 3, 5)
+MOST_SUBDIVIDED_CELLS = 20_000_000
 
 
 def build_graph(
@@ -26,80 +29,142 @@ def build_graph(
     raster = read_raster(terrain.file, terrain.crs, "basin.terrain")
     table = read_gauges(gauges, raster.lattice.crs)
     dam_table = read_dams(dams, raster.lattice.crs) if dams else None
-    if terrain.cell_km < 0.7 * (raster_km := raster.lattice.cell_km()):
+    raster_km = raster.lattice.cell_km()
+    if terrain.cell_km < 0.7 * raster_km:
         raise InputError(
             f"{raster.path}: its cells are {raster_km:.2g} km, coarser than basin.terrain.cell_km={terrain.cell_km:g}"
         )
-    radius_km = snapping.radius_km(raster.lattice, gauges.snap_km)
-    around = snapping.surroundings(table, raster, radius_km)
+    if terrain.fit_to_gauges:
+        check.require_areas(table)
     if terrain.dem:
         raster = elevation.land_surface(raster)
+    radius_km = snapping.radius_km(raster.lattice, gauges.snap_km)
+    around = snapping.surroundings(table, raster, radius_km)
+
     original = raster
+    redraws = terrain.fit_to_gauges and terrain.dem is not None and raster_km >= fitting.COARSE_KM
     if terrain.method == "paper":
         raster = elevation.resampled(original, terrain.cell_km)
-    elif terrain.fit_to_gauges:
-        raster = fitting.working_raster(raster, table, terrain.cell_km)
-    if terrain.method == "paper" or terrain.fit_to_gauges:
+    elif redraws:
+        raster = fitting.working_raster(original, table, terrain.cell_km)
+    if raster is not original:
         radius_km = max(radius_km, snapping.radius_km(raster.lattice, None))
         around = snapping.surroundings(table, raster, radius_km)
 
     burn_m = terrain.burn_m * read_rivers(terrain.rivers, raster.lattice).astype(np.float32) if terrain.rivers else 0
-    drainage, cells, moved_km = _route_and_snap(raster, burn_m, terrain, table, around)
+    if terrain.d8:
+        drainage, cells = _drain_d8(raster, terrain, table, around, say)
+    else:
+        drainage, cells = _drain_dem(raster, burn_m, terrain, table, around)
     if terrain.fit_to_gauges:
-        require_unnested(table, drainage, cells)
-        drainage, cells, moved_km = fitting.fit(drainage, raster.values - burn_m, table, around)
-    factor = min(round(terrain.cell_km / raster.lattice.cell_km()), max(raster.values.shape))
+        check.require_unnested(table, drainage, cells)
+    if redraws:
+        drainage, cells = fitting.fit(drainage, raster.values - burn_m, table, around)
+        say("terrain: fitted to the gauges, so areas and nesting agree by construction and do not check the network")
+    elif terrain.fit_to_gauges:
+        drainage, cells = _mended(drainage, cells, table, gauges.accept, radius_km, say)
+
+    factor = min(round(terrain.cell_km / drainage.lattice.cell_km()), max(drainage.lattice.shape))
     nodes = upscaling.upscale(drainage, cells, factor)
-    sites = _gauge_sites(table, gauges.accept, drainage, nodes, cells, moved_km)
+    sites = _gauge_sites(table, gauges.accept, drainage, nodes, cells)
     rivers = upscaling.trace_rivers(drainage, nodes)
     attributes = upscaling.describe(drainage, nodes, rivers)
-    own = [attributes.pop(name) for name in ("area_km2", "lon", "lat")]
-    graph = BasinGraph(nodes.downstream, own[0], own[1], own[2], attributes, sites, rivers=rivers)
+    area_km2, lon, lat = (attributes.pop(name) for name in ("area_km2", "lon", "lat"))
+    graph = BasinGraph(nodes.downstream, area_km2, lon, lat, attributes, sites, rivers=rivers)
     footprint = upscaling.footprint(drainage, nodes)
     if raster is not original:
         footprint = upscaling.on_land(footprint, original)
-    if message := refusal(table, sites, terrain, say):
+    message = check.refusal(table, sites, terrain, say)
+    if message:
         # The river that a gauge missed may drain to no gauge, and so be no part of the graph.
         least_km2 = np.fmin.reduce(sites.stated_area_km2[sites.problem != ""]) / 4
-        raise DisagreementError(message, graph, footprint, upscaling.rivers_left_out(drainage, nodes, least_km2))
+        raise check.DisagreementError(message, graph, footprint, upscaling.rivers_left_out(drainage, nodes, least_km2))
     if dam_table:
         graph = _with_dams(graph, place_dams(dam_table, table, cells, drainage, nodes, radius_km), dam_table, say)
     return graph, footprint
 
 
-def _route_and_snap(
-    raster: Raster, burn_m: np.ndarray | float, terrain: Terrain, table: GaugeTable, around: list[snapping.Surroundings]
-) -> tuple[routing.Drainage, np.ndarray, np.ndarray]:
-    """Take the likeliest drainage, unless the stated areas speak clearly for the other."""
+def _drain_d8(
+    raster: Raster, terrain: Terrain, table: GaugeTable, around: list[snapping.Surroundings], say: Callable[[str], None]
+) -> tuple[routing.Drainage, np.ndarray]:
+    """The drainage, and each gauge's cell."""
     cell_km2 = raster.lattice.cell_km() ** 2
-    if terrain.d8:
-        drainage = routing.from_d8(raster)
-        return drainage, *snapping.snap(table, around, drainage.upstream_km2, cell_km2)
+    has_area = np.isfinite([gauge.area_km2 for gauge in table.gauges])
+
+    def agreeing_share(drainage: routing.Drainage) -> float:
+        agrees = check.agrees(table, drainage, snapping.snap(table, around, drainage.upstream_km2, cell_km2))
+        return agrees[has_area].mean() if has_area.any() else 0
+
+    reading = d8.read_directions(raster, terrain.d8_codes, agreeing_share)
+    if reading.coding != (terrain.d8_codes or "esri"):
+        say(f"terrain: the flow directions are in the codes of {reading.coding}")
+    cells = snapping.snap(table, around, reading.drainage.upstream_km2, cell_km2)
+    d8.require_sound_basin(raster, reading, cells)
+    return reading.drainage, cells
+
+
+def _drain_dem(
+    raster: Raster, burn_m: np.ndarray | float, terrain: Terrain, table: GaugeTable, around: list[snapping.Surroundings]
+) -> tuple[routing.Drainage, np.ndarray]:
+    """The likeliest drainage, unless the stated areas speak clearly for the other, and each gauge's cell."""
+    cell_km2 = raster.lattice.cell_km() ** 2
     outlets = [
         (near.rows, near.cols) for near, gauge in zip(around, table.gauges, strict=True) if not gauge.downstream_id
     ]
-    stated = np.array([gauge.area_km2 for gauge in table.gauges])
+    stated_km2 = np.array([gauge.area_km2 for gauge in table.gauges])
     least_miss = np.inf
     for codes in routing.from_dem(raster, burn_m, terrain.edge, outlets):
         # Only the codes outlive this, since a whole drainage beside the next routing would set the peak of memory.
         upstream_km2 = routing.drainage_of(codes, raster.lattice, None).upstream_km2
-        cells, moved_km = snapping.snap(table, around, upstream_km2, cell_km2)
-        misses = np.nan_to_num(np.abs(np.log(upstream_km2.flat[cells] / stated)))
+        cells = snapping.snap(table, around, upstream_km2, cell_km2)
+        misses = np.nan_to_num(np.abs(np.log(upstream_km2.flat[cells] / stated_km2)))
         del upstream_km2
         if misses.sum() < least_miss - CLOSE_AREA_MISS:
-            best, least_miss = (codes, cells, moved_km), misses.sum()
+            best_codes = codes
+            best_cells = cells
+            least_miss = misses.sum()
         if misses.max() <= CLOSE_AREA_MISS:
             break
-    return routing.drainage_of(best[0], raster.lattice, raster.values), best[1], best[2]
+    return routing.drainage_of(best_codes, raster.lattice, raster.values), best_cells
+
+
+def _mended(
+    drainage: routing.Drainage,
+    cells: np.ndarray,
+    table: GaugeTable,
+    accepted: tuple[str, ...],
+    radius_km: float,
+    say: Callable[[str], None],
+) -> tuple[routing.Drainage, np.ndarray]:
+    """The drainage and the gauges' cells, following the table. An accepted gauge's area is the raster's."""
+    area_km2 = drainage.upstream_km2.flat[cells]
+    targets = [
+        replace(gauge, area_km2=area) if gauge.id in accepted else gauge
+        for gauge, area in zip(table.gauges, area_km2, strict=True)
+    ]
+    table = replace(table, gauges=targets)
+    disagrees = ~check.agrees(table, drainage, cells)
+    if not disagrees.any():
+        say("terrain: agrees with every gauge, so it is kept as it is")
+        return drainage, cells
+    listed = [gauge for gauge, flag in zip(table.gauges, disagrees, strict=True) if flag]
+    say(
+        f"terrain: disagrees with {len(listed)} of {len(cells)} gauges, whose areas and nesting now follow the table "
+        f"by construction: {', '.join(gauge.id for gauge in listed)}"
+    )
+
+    radius_km = max(radius_km, snapping.radius_km(drainage.lattice, None))
+    smallest_cells = min(gauge.area_km2 for gauge in listed) / drainage.lattice.cell_km() ** 2
+    affordable = [1, *(parts for parts in PARTS if drainage.flow.size * parts**2 <= MOST_SUBDIVIDED_CELLS)]
+    parts = next((parts for parts in affordable if smallest_cells * parts**2 >= CELLS_PER_GAUGE), affordable[-1])
+    if parts > 1:
+        drainage, cells = routing.subdivided(drainage, cells, parts)
+    land = Raster(table.path, np.where(drainage.cell_km2 > 0, 1, np.nan), drainage.lattice)
+    return mending.mend(drainage, table, snapping.surroundings(table, land, radius_km), cells, disagrees)
 
 
 def _gauge_sites(
-    table: GaugeTable,
-    accepted: tuple[str, ...],
-    drainage: routing.Drainage,
-    nodes: upscaling.Nodes,
-    cells: np.ndarray,
-    moved_km: np.ndarray,
+    table: GaugeTable, accepted: tuple[str, ...], drainage: routing.Drainage, nodes: upscaling.Nodes, cells: np.ndarray
 ) -> GaugeSites:
     node = nodes.of_cell.flat[cells].astype(np.int64)
     below = nodes.downstream[node]
@@ -115,13 +180,13 @@ def _gauge_sites(
         downstream=downstream,
         area_km2=area_km2,
         stated_area_km2=np.array([gauge.area_km2 for gauge in table.gauges]),
-        moved_km=moved_km,
+        moved_km=snapping.moved_km(table, drainage.lattice, cells),
         lon=lon,
         lat=lat,
         flood_m3s=np.array([gauge.flood_m3s for gauge in table.gauges]),
         stated_lon=stated_lon,
         stated_lat=stated_lat,
-        problem=problems(table, area_km2, downstream),
+        problem=check.problems(table, area_km2, downstream),
         accepted=np.array([gauge.id in accepted for gauge in table.gauges]),
     )
 

@@ -38,8 +38,6 @@ def problems(table: GaugeTable, area_km2: np.ndarray, downstream: np.ndarray) ->
 
 def refusal(table: GaugeTable, sites: GaugeSites, terrain: Terrain, say: Callable[[str], None]) -> str | None:
     """Why the run must stop, if it must. Lesser faults are only said."""
-    if terrain.fit_to_gauges:
-        say("terrain: fitted to the gauges, so areas and nesting agree by construction and do not check the network")
     gauges = pd.DataFrame(vars(sites))
     listing = gauges[(gauges.problem != "") & ~gauges.accepted]
     if listing.empty:
@@ -59,24 +57,45 @@ def refusal(table: GaugeTable, sites: GaugeSites, terrain: Terrain, say: Callabl
 
 
 def _advice(terrain: Terrain) -> str:
-    for_a_dem = (
-        "On a coarse or flat DEM, burn in mapped rivers with basin.terrain.rivers=FILE, or shape the network to the "
-        "stated areas and links with basin.terrain.fit_to_gauges=true. "
-    )
-    return (
-        "Check their positions, areas and downstream_id. Then try a larger basin.gauges.snap_km, or a finer raster "
-        f"that holds the whole basin. {for_a_dem if terrain.dem and not terrain.fit_to_gauges else ''}"
-        "If the network is right (karst, potholes), list them in basin.gauges.accept; "
-        "to drop them, in basin.gauges.exclude."
-    )
+    advice = [
+        "Check their positions, areas and downstream_id.",
+        "Then try a larger basin.gauges.snap_km, or a finer raster that holds the whole basin.",
+    ]
+    if terrain.dem and not terrain.rivers:
+        advice.append("On a coarse or flat DEM, burn in mapped rivers with basin.terrain.rivers=FILE.")
+    if not terrain.fit_to_gauges:
+        advice.append("If the table is right, follow it where the raster is not: basin.terrain.fit_to_gauges=true.")
+    advice.append("If the network is right (karst, potholes), list them in basin.gauges.accept;")
+    advice.append("to drop them, in basin.gauges.exclude.")
+    return " ".join(advice)
+
+
+def require_areas(table: GaugeTable) -> None:
+    unstated = [gauge.id for gauge in table.gauges if np.isnan(gauge.area_km2)]
+    if unstated:
+        raise InputError(
+            f"{table.path}: basin.terrain.fit_to_gauges needs every gauge's area_km2, and {', '.join(unstated)} "
+            "has none; state it, or list the gauge in basin.gauges.exclude"
+        )
+
+
+def agrees(table: GaugeTable, drainage: Drainage, cells: np.ndarray) -> np.ndarray:
+    """Whether each gauge, on its raster cell, has the area and the gauge below that the table states."""
+    return problems(table, drainage.upstream_km2.flat[cells], _gauges_below(drainage, cells)) == ""
+
+
+def _gauges_below(drainage: Drainage, cells: np.ndarray) -> np.ndarray:
+    """The index of the next gauge that each gauge's water reaches, or -1."""
+    below = drainage.flow.basins(idxs=cells).flat[drainage.flow.idxs_ds[cells]].astype(np.int64) - 1
+    return np.where(below == np.arange(len(cells)), -1, below)
 
 
 def require_unnested(table: GaugeTable, drainage: Drainage, cells: np.ndarray) -> None:
     """A table without links is fitted as separate rivers, which is wrong if the terrain joins them."""
     if table.gauges[0].downstream_id is not None:
         return
-    below = drainage.flow.basins(idxs=cells).flat[drainage.flow.idxs_ds[cells]].astype(int) - 1
-    for index in np.flatnonzero((below >= 0) & (below != np.arange(len(cells)))):
+    below = _gauges_below(drainage, cells)
+    for index in np.flatnonzero(below >= 0):
         raise InputError(
             f"{table.path}: basin.terrain.fit_to_gauges needs the column downstream_id filled in: "
             f"gauge {table.gauges[index].id} seems to drain to {table.gauges[below[index]].id}"

@@ -9,7 +9,7 @@ from pipeline.sources.dams import DamTable
 from pipeline.sources.gauges import GaugeTable
 from pipeline.terrain import snapping
 from pipeline.terrain.graph import AREA_TOLERANCE, DamSites, GaugeSites, first_gauge_below
-from pipeline.terrain.routing import NEIGHBOURS, Drainage
+from pipeline.terrain.routing import Drainage
 from pipeline.terrain.upscaling import Nodes, lon_lat
 
 LARGE_M3, REGULATED_SHARE = 3e6, 0.8
@@ -27,8 +27,9 @@ def place_dams(
     lattice = drainage.lattice
     spacing = lattice.central_spacing_km()
     rows, cols = lattice.locate(dams.x, dams.y, dams.crs)
+    main_feeder = drainage.flow.main_upstream(drainage.upstream_km2)
     reaches = [
-        _Reach.around(drainage, int(cell), np.array(place) * spacing, 2 * radius_km, spacing)
+        _Reach.around(drainage, main_feeder, int(cell), np.array(place) * spacing, 2 * radius_km, spacing)
         for cell, *place in zip(gauge_cells, *snapping.positions(gauges, lattice), strict=True)
     ]
     cells, moved_km = np.full(len(rows), -1), np.zeros(len(rows))
@@ -94,15 +95,22 @@ class _Reach:
 
     @classmethod
     def around(
-        cls, drainage: Drainage, cell: int, place: np.ndarray, length_km: float, spacing: tuple[float, float]
+        cls,
+        drainage: Drainage,
+        main_feeder: np.ndarray,
+        cell: int,
+        place: np.ndarray,
+        length_km: float,
+        spacing: tuple[float, float],
     ) -> "_Reach":
-        to, width, course = drainage.flow.idxs_ds, drainage.lattice.shape[1], [cell]
+        downstream = drainage.flow.idxs_ds
+        course = [cell]
         for _ in range(int(length_km / min(spacing)) + 1):
-            beside = [course[0] + down * width + across for down, across in NEIGHBOURS]
-            if feeders := [c for c in beside if 0 <= c < len(to) and to[c] == course[0]]:
-                course.insert(0, max(feeders, key=lambda c: drainage.upstream_km2.flat[c]))
-            if to[course[-1]] != course[-1]:
-                course.append(int(to[course[-1]]))
+            if main_feeder[course[0]] >= 0:
+                course.insert(0, int(main_feeder[course[0]]))
+            if downstream[course[-1]] != course[-1]:
+                course.append(int(downstream[course[-1]]))
+        width = drainage.lattice.shape[1]
         line = shapely.LineString((np.column_stack(np.divmod([course[0], *course], width)) + 0.5) * spacing)
         split = course.index(cell) + 1
         return cls(course[:split], course[split:], line, line.project(shapely.Point(place)))

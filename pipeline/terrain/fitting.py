@@ -1,4 +1,4 @@
-"""Flow directions that agree with the gauge table, for a DEM too coarse to give them.
+"""Flow directions drawn anew from the gauge table, for a DEM too coarse to show its valleys.
 
 A channel is carved along each stated link. Every gauge's own land then grows from its channels until it has its
 stated area, and drains to them along its valleys. Cells are indices into the flattened raster.
@@ -19,6 +19,7 @@ from pipeline.sources.raster import Raster
 from pipeline.terrain import elevation, routing, snapping
 from pipeline.terrain.routing import Drainage
 
+COARSE_KM = 1.5  # cells from this size on; a finer DEM is worth keeping, and is only mended
 CELLS_PER_NODE = 4  # along a side: room for gauges that share a cell of the DEM, or drain less than one
 REACH = 4  # how far from its gauge a catchment may stretch, over the square root of its area
 # A channel keeps low in a window of this many cells, and to the DEM's own rivers of about its size.
@@ -31,11 +32,6 @@ BARRED = 1000
 
 def working_raster(raster: Raster, table: GaugeTable, cell_km: float) -> Raster:
     """The part of the DEM that the catchments can reach, at the fit's resolution."""
-    if unstated := [gauge.id for gauge in table.gauges if math.isnan(gauge.area_km2)]:
-        raise InputError(
-            f"{table.path}: basin.terrain.fit_to_gauges needs every gauge's area_km2, and {', '.join(unstated)} "
-            "has none; state it, or list the gauge in basin.gauges.exclude"
-        )
     reach_km = REACH * np.sqrt(_own_km2(table).clip(0)) + 4 * cell_km
     rows, cols = (
         slice(max(0, int(min(place - reach_km / km))), int(max(place + reach_km / km)) + 1)
@@ -48,29 +44,30 @@ def working_raster(raster: Raster, table: GaugeTable, cell_km: float) -> Raster:
 
 def fit(
     natural: Drainage, surface_m: np.ndarray, table: GaugeTable, around: list[snapping.Surroundings]
-) -> tuple[Drainage, np.ndarray, np.ndarray]:
-    """The fitted drainage, each gauge's cell, and how far that is from its stated position."""
-    cells, moved_km = _place(natural, table, around)
+) -> tuple[Drainage, np.ndarray]:
+    """The fitted drainage, and each gauge's cell."""
+    cells = _place(natural, table, around)
     owner, downstream = _carve(natural, surface_m, table, cells)
     owner = _catchments(natural, surface_m, table, owner)
     codes = _directions(surface_m, owner, downstream)
-    return routing.drainage_of(codes, natural.lattice, natural.elevation_m), cells, moved_km
+    return routing.drainage_of(codes, natural.lattice, natural.elevation_m), cells
 
 
-def _links(table: GaugeTable) -> np.ndarray:
+def stated_links(table: GaugeTable) -> np.ndarray:
+    """The index of the gauge below each gauge, or -1."""
     number = {gauge.id: index for index, gauge in enumerate(table.gauges)}
     return np.array([number.get(gauge.downstream_id or "", -1) for gauge in table.gauges])
 
 
 def _own_km2(table: GaugeTable) -> np.ndarray:
     """The area that drains to each gauge past no other."""
-    below, stated = _links(table), np.array([gauge.area_km2 for gauge in table.gauges])
+    below, stated = stated_links(table), np.array([gauge.area_km2 for gauge in table.gauges])
     return stated - np.bincount(below[below >= 0], stated[below >= 0], len(stated))
 
 
-def _place(natural: Drainage, table: GaugeTable, around: list[snapping.Surroundings]) -> tuple[np.ndarray, np.ndarray]:
+def _place(natural: Drainage, table: GaugeTable, around: list[snapping.Surroundings]) -> np.ndarray:
     """Each gauge's own cell: near it, and on a river of about its size if the DEM has one."""
-    cells, moved_km = np.full(len(around), -1), np.zeros(len(around))
+    cells = np.full(len(around), -1)
     spacing = natural.lattice.central_spacing_km()
     places = KDTree(np.column_stack(snapping.positions(table, natural.lattice)) * spacing)
     for index in np.argsort([-gauge.area_km2 for gauge in table.gauges], kind="stable"):
@@ -81,8 +78,8 @@ def _place(natural: Drainage, table: GaugeTable, around: list[snapping.Surroundi
         nearest_km = places.query((np.column_stack([near.rows, near.cols]) + 0.5) * spacing)[0]
         cost = miss + near.distance_km / near.radius_km + BARRED * (near.distance_km - nearest_km)
         best = np.where(np.isin(flat, cells), np.inf, cost).argmin()
-        cells[index], moved_km[index] = flat[best], near.distance_km[best]
-    return cells, moved_km
+        cells[index] = flat[best]
+    return cells
 
 
 def _carve(
@@ -91,7 +88,7 @@ def _carve(
     """For each channel cell, the first gauge that it drains to and its next cell; -1 elsewhere."""
     above_valley = surface_m - ndimage.minimum_filter(np.nan_to_num(surface_m, nan=np.inf), VALLEY_CELLS)
     cost = np.nan_to_num(1 + (2 * above_valley / (np.nanmean(above_valley) or 1)) ** 2, nan=-1).ravel()
-    owner, downstream, below = np.full(cost.size, -1), np.full(cost.size, -1), _links(table)
+    owner, downstream, below = np.full(cost.size, -1), np.full(cost.size, -1), stated_links(table)
     owner[cells], downstream[cells] = np.arange(len(cells)), cells
     for gauge in sorted(np.flatnonzero(below >= 0), key=lambda gauge: -table.gauges[gauge].area_km2):
         # A channel may join those of the gauge below, and touch no other; a negative cost bars the way.

@@ -1,7 +1,7 @@
 """Step 1: flow directions at the raster's own resolution."""
 
 from collections.abc import Iterator
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pyflwdir
@@ -14,8 +14,6 @@ from scipy import ndimage
 from pipeline.errors import InputError
 from pipeline.sources.raster import Lattice, Raster
 
-D8_CODES = (1, 2, 4, 8, 16, 32, 64, 128)
-D8_PITS = (0, 255)
 D8_NODATA = 247
 EIGHT_NEIGHBOURS = np.ones((3, 3), bool)
 NEIGHBOURS = [(down, across) for down in (-1, 0, 1) for across in (-1, 0, 1) if down or across]
@@ -34,23 +32,6 @@ class Drainage:
     cell_km2: np.ndarray
     lattice: Lattice
     elevation_m: np.ndarray | None
-
-
-def from_d8(raster: Raster) -> Drainage:
-    codes = np.nan_to_num(raster.values, nan=D8_NODATA)
-    known = np.isin(codes, D8_CODES + D8_PITS + (D8_NODATA,))
-    if not known.all():
-        raise InputError(
-            f"{raster.path}: holds the value {codes[~known][0]:g}, which is no ESRI D8 code "
-            "(1 is east, then 2, 4, ... 128 clockwise; 0 is an outlet)"
-        )
-    try:
-        drainage = drainage_of(codes.astype(np.uint8), raster.lattice, None)
-    except ValueError as error:
-        raise InputError(f"{raster.path}: is no drainage network ({error})") from error
-    if not drainage.flow.isvalid:
-        raise InputError(f"{raster.path}: its flow directions run in a circle")
-    return drainage
 
 
 def from_dem(
@@ -151,3 +132,40 @@ def drainage_of(codes: np.ndarray, lattice: Lattice, elevation_m: np.ndarray | N
     flow = pyflwdir.from_array(codes, "d8")
     cell_km2 = np.where(codes == D8_NODATA, 0, lattice.cell_area_km2())
     return Drainage(flow, flow.accuflux(cell_km2), cell_km2, lattice, elevation_m)
+
+
+def relinked(drainage: Drainage, downstream: np.ndarray) -> Drainage:
+    """With another next cell for each cell, which need not be its neighbour. Cells are flat indices."""
+    flow = pyflwdir.FlwdirRaster(downstream, drainage.lattice.shape, "nextxy")
+    return replace(drainage, flow=flow, upstream_km2=flow.accuflux(drainage.cell_km2))
+
+
+def subdivided(drainage: Drainage, cells: np.ndarray, parts: int) -> tuple[Drainage, np.ndarray]:
+    """With each cell cut into an odd number of `parts` along a side, and where the centres of `cells` then are.
+
+    The parts drain to the centre, and that to the next cell's, so a centre has the catchment that its cell had.
+    """
+    lattice = drainage.lattice
+    whole = lattice.transform
+    shape = (lattice.shape[0] * parts, lattice.shape[1] * parts)
+
+    def centres(whole_cells: np.ndarray) -> np.ndarray:
+        rows, cols = np.unravel_index(whole_cells, lattice.shape)
+        return np.ravel_multi_index((rows * parts + parts // 2, cols * parts + parts // 2), shape)
+
+    def spread(values: np.ndarray) -> np.ndarray:
+        return values.repeat(parts, 0).repeat(parts, 1)
+
+    rows, cols = np.indices(shape, np.int32)
+    inwards = (rows + np.sign(parts // 2 - rows % parts)) * shape[1] + cols + np.sign(parts // 2 - cols % parts)
+    cell_km2 = spread(drainage.cell_km2) / parts**2
+    downstream = np.where(cell_km2 > 0, inwards, -1).ravel()
+    land = np.flatnonzero(drainage.cell_km2)
+    downstream[centres(land)] = centres(drainage.flow.idxs_ds[land])
+    finer = replace(
+        drainage,
+        cell_km2=cell_km2,
+        lattice=Lattice(shape, Affine(whole.a / parts, 0, whole.c, 0, whole.e / parts, whole.f), lattice.crs),
+        elevation_m=None if drainage.elevation_m is None else spread(drainage.elevation_m),
+    )
+    return relinked(finer, downstream), centres(cells)

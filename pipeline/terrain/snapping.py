@@ -61,11 +61,9 @@ def surroundings(table: GaugeTable, raster: Raster, radius: float) -> list[Surro
     return found
 
 
-def snap(
-    table: GaugeTable, around: list[Surroundings], upstream_km2: np.ndarray, cell_km2: float
-) -> tuple[np.ndarray, np.ndarray]:
-    """Each gauge's own raster cell, as a flat index, and how far it moved."""
-    cells, moved_km = np.full(len(around), -1), np.zeros(len(around))
+def snap(table: GaugeTable, around: list[Surroundings], upstream_km2: np.ndarray, cell_km2: float) -> np.ndarray:
+    """Each gauge's own raster cell, as a flat index."""
+    cells = np.full(len(around), -1)
     for index in np.argsort([-gauge.area_km2 for gauge in table.gauges], kind="stable"):
         near, gauge = around[index], table.gauges[index]
         flat = np.ravel_multi_index((near.rows, near.cols), upstream_km2.shape)
@@ -79,8 +77,16 @@ def snap(
             best = int(np.where(fits, cost, np.inf).argmin())
         else:
             best = nearest_stream(area, distance, cell_km2)
-        cells[index], moved_km[index] = flat[free][best], distance[best]
-    return cells, moved_km
+        cells[index] = flat[free][best]
+    return cells
+
+
+def moved_km(table: GaugeTable, lattice: Lattice, cells: np.ndarray) -> np.ndarray:
+    """How far each gauge's cell is from its stated position."""
+    stated_rows, stated_cols = positions(table, lattice)
+    rows, cols = np.unravel_index(cells, lattice.shape)
+    height_km, width_km = lattice.central_spacing_km()
+    return np.hypot((rows + 0.5 - stated_rows) * height_km, (cols + 0.5 - stated_cols) * width_km)
 
 
 def nearest_stream(area_km2: np.ndarray, distance_km: np.ndarray, cell_km2: float) -> int:

@@ -8,16 +8,11 @@ from hypothesis import strategies as st
 from pipeline.conf.load import PACKAGED
 from pipeline.conf.terrain import Gauges, Terrain
 from pipeline.errors import InputError
-from pipeline.simulation.landscape import make_landscape, place_gauges
 from pipeline.terrain.build import build_graph
-from tests.pipeline.terrain.valleys import build, gauge, valley
+from tests.pipeline.terrain.valleys import build, gauge, links, random_basin, valley
 from tests.support import write_raster
 
 FIT = {"fit_to_gauges": True}
-
-
-def links(sites):
-    return np.where(sites.downstream < 0, "", sites.id[sites.downstream]).tolist()
 
 
 @pytest.mark.parametrize("dem", ["prism", "gridmet"])
@@ -64,32 +59,28 @@ def test_fitting_brings_skjerns_2_km_catchments_nearer_to_those_at_100_m(real_da
 
 @given(st.integers(0, 1000))
 @settings(max_examples=6)
-def test_stated_links_and_areas_come_out_of_a_dem_that_is_mostly_noise(tmp_path_factory, seed):
-    rng = np.random.default_rng(seed)
-    land = make_landscape(300, 0.5, rng)
-    cells, first_gauge = place_gauges(land, 5, rng)
-    below = ["", *(f"g{n}" for n in first_gauge[land.downstream[cells[1:]]])]
-    listed = [
-        gauge(f"g{n}", *divmod(cell, land.elevation_m.shape[1]), area_km2=land.upstream_km2[cell], downstream_id=link)
-        for n, (cell, link) in enumerate(zip(cells, below, strict=True))
-    ]
-    dem = np.nan_to_num(land.elevation_m, nan=300) + rng.normal(0, 40, land.elevation_m.shape)
-    graph = build(tmp_path_factory.mktemp("t"), dem, listed, 2, terrain=FIT, cell=500)
-    assert links(graph.gauges) == below
-    np.testing.assert_allclose(graph.gauges.area_km2, land.upstream_km2[cells], rtol=0.1)
+def test_stated_links_and_areas_come_out_of_a_coarse_dem_that_is_mostly_noise(tmp_path_factory, seed):
+    dem, listed = random_basin(seed, noise_m=40)
+    listed = [row | {"area_km2": 16 * row["area_km2"]} for row in listed]
+    graph = build(tmp_path_factory.mktemp("t"), dem, listed, 8, terrain=FIT, cell=2000)
+    assert links(graph.gauges) == [row["downstream_id"] for row in listed]
+    np.testing.assert_allclose(graph.gauges.area_km2, graph.gauges.stated_area_km2, rtol=0.1)
     np.testing.assert_allclose((graph.catchment_weights() > 0) @ graph.area_km2, graph.gauges.area_km2)
 
 
-def test_gauges_in_one_cell_or_smaller_than_one_get_a_node_each_and_a_miss_is_flagged(tmp_path, capsys):
+@pytest.mark.parametrize("cell_m", [1000, 2000], ids=["mended", "redrawn"])
+def test_gauges_in_one_cell_or_smaller_than_one_get_a_node_each_and_a_miss_is_flagged(tmp_path, capsys, cell_m):
     listed = [
         gauge("river", 40, 30, area_km2=900, downstream_id=""),
         gauge("twin", 40, 30, area_km2=700, downstream_id="river"),
         gauge("creek", 40, 30, area_km2=0.5, downstream_id="river"),
         gauge("ditch", 20, 20, area_km2=0.001, downstream_id="twin"),
     ]
-    sites = build(tmp_path, valley(), listed, terrain=FIT, cell=1000).gauges
+    scale = (cell_m / 1000) ** 2
+    listed = [row | {"area_km2": scale * row["area_km2"]} for row in listed]
+    sites = build(tmp_path, valley(), listed, cell_m / 1000, terrain=FIT, cell=cell_m).gauges
     assert links(sites) == ["", "river", "river", "twin"]
-    np.testing.assert_allclose(sites.area_km2[:3], [900, 700, 0.5], rtol=0.07)
+    np.testing.assert_allclose(sites.area_km2[:3] / scale, [900, 700, 0.5], rtol=0.07)
     assert len(set(sites.node)) == 4
     printed = capsys.readouterr().out
     assert "still disagrees with 1 of 4" in printed and "ditch" in printed

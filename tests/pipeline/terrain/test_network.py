@@ -12,7 +12,7 @@ from pipeline.errors import InputError
 from pipeline.simulation.landscape import make_landscape, place_gauges
 from pipeline.terrain import upscaling
 from pipeline.terrain.build import build_graph
-from tests.pipeline.terrain.valleys import COLS, ROWS, build, gauge, valley
+from tests.pipeline.terrain.valleys import ROWS, build, gauge, valley
 from tests.support import write_raster
 
 
@@ -100,8 +100,6 @@ def test_the_check_lists_wrong_areas_and_nesting_until_they_are_accepted(tmp_pat
         (valley()[:20], {}, "gauge a .* lies off the raster"),
         (np.where(ROWS > 20, np.nan, valley()), {}, "gauge a .* lies off the data"),
         (valley(), {"cell_km": 0.02}, "coarser than"),
-        (np.full((60, 61), 3, np.uint8), {"kind": "d8"}, "value 3, which is no ESRI D8 code"),
-        (np.where(COLS == 30, 16, 1).astype(np.uint8), {"kind": "d8"}, "circle"),
     ],
 )
 def test_bad_terrain_is_refused_by_name(tmp_path, values, options, message):
