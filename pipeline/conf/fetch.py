@@ -32,8 +32,8 @@ class Fetch(Section):
     """Storage from which a dam counts as large."""
     connections: int = Field(default=4, ge=1, le=8)
     """Stage IV files downloaded at once."""
-    retries: int = Field(default=6, ge=0, le=10)
-    """Further tries of a failed request, with pauses that double."""
+    retries: int = Field(default=15, ge=0, le=100)
+    """Further tries when a service fails in mid-download, with pauses that double to 10 minutes; else at most 6."""
     usgs_url: str = "https://api.waterdata.usgs.gov"
     nldi_url: str = "https://api.water.usgs.gov/nldi/linked-data"
     dem_url: str = "https://prd-tnm.s3.amazonaws.com/StagedProducts/Elevation/1/TIFF/current"

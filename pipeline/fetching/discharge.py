@@ -1,50 +1,134 @@
-"""USGS's continuous discharge, as hourly means."""
+"""USGS's continuous discharge, as hourly means.
 
-import functools
-import itertools
+It is asked for by site and year. A site-year is final once USGS has approved its readings. One that is provisional or
+empty is used as it is, and asked for again by every fetch.
+"""
+
+from dataclasses import dataclass, replace
 
 import numpy as np
 import pandas as pd
 
 from pipeline.conf.fetch import site_number
 from pipeline.errors import InputError
+from pipeline.fetching import usgs
 from pipeline.fetching.job import Job, progress
-from pipeline.fetching.usgs import ask_usgs
+from pipeline.fetching.web import ServiceError
 from pipeline.sources.paths import digest
 
 DISCHARGE_PARAMETER = "00060"
 M3_PER_FT3 = 0.3048**3
 SENTINEL = -999_999
 SERIES_TOLERANCE = 0.1
-_COLUMNS = ["time_series_id", "time", "value", "unit_of_measure", "qualifier"]
+_COLUMNS = ["time_series_id", "time", "value", "unit_of_measure", "qualifier", "approval_status"]
+_APPROVED = "-approved"  # ends the name of a final piece, and the request of a file that has no other
 
 
-def fetch_discharge(job: Job) -> str:
-    path, years = job.plan.files["discharge"], list(job.plan.hours("Y").values())
-    if job.folder.spans(path, job.plan.first, job.plan.last, digest(job.site_ids)):
-        return "up to date"
-    flows: dict[str, list[np.ndarray]] = {site: [] for site in job.site_ids}
-    for site, hours in progress(itertools.product(flows, years), len(flows) * len(years), "discharge", "site-year"):
-        name = f"discharge-{site}-{hours[0]:%Y%m%d}-{hours[-1]:%Y%m%d}"
-        flows[site].append(job.folder.piece(name, functools.partial(_hourly, job, site, hours)))
-    table = pd.DataFrame({site: np.concatenate(own) for site, own in flows.items()}, years[0].append(years[1:]))
-    if empty := table.columns[table.isna().all()].tolist():
-        for site in empty:
-            job.folder.drop_pieces(f"discharge-{site}-")
-        raise InputError(
-            f"site {', '.join(empty)}: USGS has no continuous discharge from {job.plan.first} to {job.plan.last}; "
-            f"choose other periods, or add basin.gauges.exclude=[{','.join([*job.basin.gauges.exclude, *empty])}]"
+@dataclass(frozen=True)
+class _SiteYear:
+    site: str
+    hours: pd.DatetimeIndex
+
+    @property
+    def name(self) -> str:
+        return f"discharge-{self.site}-{self.hours[0]:%Y%m%d}-{self.hours[-1]:%Y%m%d}"
+
+
+class Discharge:
+    def __init__(self, job: Job) -> None:
+        self._job = job
+        self._path = job.plan.files["discharge"]
+        self._plan = job.plan
+        sites = digest(job.site_ids)
+        self._is_final = False
+        for first, last, request in job.folder.dated_requests(self._path):
+            if request.startswith(sites) and first <= job.plan.first and job.plan.last <= last:
+                self._plan = replace(job.plan, first=first, last=last)  # a shorter request must not cut the file
+                self._is_final |= request.endswith(_APPROVED)
+        self._request = f"{self._plan.first}/{self._plan.last}/{sites}"
+        self._years = list(self._plan.hours("Y").values())
+
+    def announce_quota(self) -> None:
+        requests = len(self._due())
+        if requests > usgs.REQUESTS_PER_HOUR_WITHOUT_KEY and not usgs.has_key():
+            self._job.say(
+                f"discharge: needs {requests:,} requests, over USGS's quota of about "
+                f"{usgs.REQUESTS_PER_HOUR_WITHOUT_KEY} an hour; {usgs.KEY_ADVICE}. "
+                "Without one, run this command again each hour until it has them all"
+            )
+
+    def fetch(self) -> str:
+        if self._is_final:
+            return "up to date"
+        due = self._due()
+        try:
+            for part in progress(due, len(due), "discharge", "site-year"):
+                self._ask_for(part)
+        except ServiceError:
+            if all(self._flow(part) is not None for part in due):  # only a refresh failed
+                self._write()
+            raise
+        return self._write()
+
+    def _due(self) -> list[_SiteYear]:
+        """Those never asked for first, then the stalest, so that runs which a quota cuts short still get through."""
+        if self._is_final:
+            return []
+        folder = self._job.folder
+
+        def asked_at(part: _SiteYear) -> float:
+            path = folder.piece_path(part.name)
+            return path.stat().st_mtime if path.exists() else 0
+
+        parts = [_SiteYear(site, hours) for site in self._job.site_ids for hours in self._years]
+        return sorted((part for part in parts if folder.kept_piece(part.name + _APPROVED) is None), key=asked_at)
+
+    def _flow(self, part: _SiteYear) -> np.ndarray | None:
+        approved = self._job.folder.kept_piece(part.name + _APPROVED)
+        return self._job.folder.kept_piece(part.name) if approved is None else approved
+
+    def _ask_for(self, part: _SiteYear) -> None:
+        folder = self._job.folder
+        readings = _readings(self._job, part.site, part.hours)
+        if readings.empty or readings.value.isna().all():  # which may be a passing fault, and so erases nothing
+            earlier = self._flow(part)
+            folder.keep_piece(part.name, np.full(len(part.hours), np.nan) if earlier is None else earlier)
+        elif (readings.approval_status == "Approved").all():
+            folder.keep_piece(part.name + _APPROVED, _hourly(readings, part.site, part.hours))
+            folder.piece_path(part.name).unlink(missing_ok=True)
+        else:
+            folder.keep_piece(part.name, _hourly(readings, part.site, part.hours))
+
+    def _write(self) -> str:
+        job = self._job
+        years = [
+            pd.DataFrame({site: self._flow(_SiteYear(site, hours)) for site in job.site_ids}, hours)
+            for hours in self._years
+        ]
+        table = pd.concat(years)
+        empty = table.columns[table.isna().all()].tolist()
+        if empty:
+            excluded = ",".join([*job.basin.gauges.exclude, *empty])
+            raise InputError(
+                f"site {', '.join(empty)}: USGS has no continuous discharge from {self._plan.first} to "
+                f"{self._plan.last}; choose other periods, or add basin.gauges.exclude=[{excluded}]"
+            )
+        unsettled = len(self._due())
+        with job.folder.writing(self._path, self._request if unsettled else self._request + _APPROVED) as partial:
+            table.to_csv(partial, index_label="time", date_format="%Y-%m-%dT%H:%MZ", float_format="%.6g")
+        shares = table.notna().mean()
+        summary = (
+            f"{len(shares)} sites have {shares.mean():.0%} of the hours; "
+            f"{shares.idxmin()} has least, {shares.min():.0%}"
         )
-    with job.folder.writing(path, f"{job.plan.first}/{job.plan.last}/{digest(job.site_ids)}") as partial:
-        table.to_csv(partial, index_label="time", date_format="%Y-%m-%dT%H:%MZ", float_format="%.6g")
-    shares = table.notna().mean()
-    return f"{len(shares)} sites have {shares.mean():.0%} of the hours; {shares.idxmin()} has least, {shares.min():.0%}"
+        if unsettled:
+            summary += f"; the next fetch asks again for the site-years that are provisional or empty ({unsettled})"
+        return summary
 
 
-def _hourly(job: Job, site: str, hours: pd.DatetimeIndex) -> np.ndarray:
-    """The mean in m3/s of the readings in each hour up to and including its end, so that none is from its future."""
+def _readings(job: Job, site: str, hours: pd.DatetimeIndex) -> pd.DataFrame:
     start = hours[0] - pd.Timedelta(hours=1)
-    readings = ask_usgs(
+    return usgs.ask_usgs(
         "get_continuous",
         job.plan.settings,
         job.web,
@@ -53,8 +137,10 @@ def _hourly(job: Job, site: str, hours: pd.DatetimeIndex) -> np.ndarray:
         time=f"{start:%Y-%m-%dT%H:%M:%SZ}/{hours[-1]:%Y-%m-%dT%H:%M:%SZ}",
         properties=_COLUMNS,
     )
-    if readings.empty:
-        return np.full(len(hours), np.nan)
+
+
+def _hourly(readings: pd.DataFrame, site: str, hours: pd.DatetimeIndex) -> np.ndarray:
+    """The mean in m3/s of the readings in each hour up to and including its end, so that none is from its future."""
     if units := set(readings.unit_of_measure) - {"ft^3/s"}:
         raise InputError(f"site {site}: USGS gives its discharge in {units.pop()!r}, and not in ft^3/s")
     unsound = readings.qualifier.map(str).str.contains(r"\b(?:ICE|EQUIP\w*|EQP)\b", case=False)
@@ -65,7 +151,7 @@ def _hourly(job: Job, site: str, hours: pd.DatetimeIndex) -> np.ndarray:
     shared = series[series.count(axis=1) > 1]
     if (shared.max(axis=1) - shared.min(axis=1) > SERIES_TOLERANCE * shared.max(axis=1).abs()).mean() > 0.5:
         raise InputError(
-            f"site {site}: USGS has {series.shape[1]} discharge records for {start.year} that disagree; "
+            f"site {site}: USGS has {series.shape[1]} discharge records for {hours[0].year} that disagree; "
             "list it in basin.gauges.exclude, or supply the discharge and add it to basin.fetch.skip"
         )
     return series.mean(axis=1).to_numpy()

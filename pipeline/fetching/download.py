@@ -13,7 +13,8 @@ from hpc.lock import FolderLock
 from pipeline.conf.basin import Basin
 from pipeline.conf.fetch import Item
 from pipeline.errors import InputError
-from pipeline.fetching import dams, discharge, elevation, region, sites, temperature
+from pipeline.fetching import dams, elevation, region, sites, temperature
+from pipeline.fetching.discharge import Discharge
 from pipeline.fetching.folder import Folder
 from pipeline.fetching.job import Job
 from pipeline.fetching.plan import Plan, make_plan
@@ -32,7 +33,7 @@ def download(basin: Basin, say: Callable[[str], None]) -> Path:
             f"{plan.folder}: holds simulated files, which must not mix with real ones; "
             f"choose another data=, or delete {simulated.LEDGER} and the files that it lists"
         )
-    with FolderLock(plan.folder), contextlib.closing(Web(plan.settings.retries)) as web:
+    with FolderLock(plan.folder), contextlib.closing(Web(plan.settings.retries, say)) as web:
         folder = Folder(plan.folder)
         _require_own(plan, folder)
         folder.cache.mkdir(exist_ok=True)
@@ -68,8 +69,14 @@ def _checked_job(
     say(f"{basin.name}: {len(kept)} gauges in {list(job.region.box)}, from {plan.first} to {plan.last}")
     if "dem" in plan.files:
         elevation.require_size(job)
-    if rain := Rain(job) if "rain" in plan.files else None:
-        rain.require_coverage()
+    if "discharge" in plan.files:
+        Discharge(job).announce_quota()
+    rain = Rain(job) if "rain" in plan.files else None
+    if rain:
+        try:
+            rain.require_coverage()
+        except ServiceError as error:
+            say(f"rain: {error}; trying again after the other files")
 
     if writes_table:
         with folder.writing(plan.files["gauges"], digest()) as partial:
@@ -83,7 +90,7 @@ def _checked_job(
 def _fetch_files(job: Job, rain: Rain | None) -> None:
     """One service that is down, or out of quota, does not hold up the others."""
     steps: dict[Item, Callable[[], str]] = {
-        "discharge": functools.partial(discharge.fetch_discharge, job),
+        "discharge": lambda: Discharge(job).fetch(),
         "dem": functools.partial(elevation.fetch_dem, job),
         "dams": functools.partial(dams.fetch_dams, job),
         "tmin": functools.partial(temperature.fetch_temperature, job, "tmin"),

@@ -33,10 +33,13 @@ class Folder:
     def has(self, path: Path, request: str) -> bool:
         return request in self._requests(path)
 
-    def spans(self, path: Path, first: date, last: date, request: str = "") -> bool:
-        """Whether a file whose request is written first/last/... holds these days."""
-        held = (own.split("/") for own in self._requests(path))
-        return any(start <= str(first) and str(last) <= end and request in ("", rest) for start, end, rest in held)
+    def spans(self, path: Path, first: date, last: date) -> bool:
+        return any(start <= first and last <= end for start, end, _ in self.dated_requests(path))
+
+    def dated_requests(self, path: Path) -> list[tuple[date, date, str]]:
+        """For a file whose requests are written first/last/rest, those three parts."""
+        parts = sorted(request.split("/") for request in self._requests(path))
+        return [(date.fromisoformat(first), date.fromisoformat(last), rest) for first, last, rest in parts]
 
     @contextmanager
     def writing(self, path: Path, request: str) -> Iterator[Path]:
@@ -51,14 +54,24 @@ class Folder:
 
     def piece(self, name: str, download: Callable[[], np.ndarray]) -> np.ndarray:
         """Part of a file, kept so that it is downloaded once."""
-        path = self.cache / f"{name}.npy"
-        try:
-            return np.load(path)
-        except (FileNotFoundError, EOFError, ValueError):
+        values = self.kept_piece(name)
+        if values is None:
             values = download()
-        with atomic(path) as partial, partial.open("wb") as file:
-            np.save(file, values)
+            self.keep_piece(name, values)
         return values
+
+    def piece_path(self, name: str) -> Path:
+        return self.cache / f"{name}.npy"
+
+    def kept_piece(self, name: str) -> np.ndarray | None:
+        try:
+            return np.load(self.piece_path(name))
+        except (FileNotFoundError, EOFError, ValueError):
+            return None
+
+    def keep_piece(self, name: str, values: np.ndarray) -> None:
+        with atomic(self.piece_path(name)) as partial, partial.open("wb") as file:
+            np.save(file, values)
 
     def drop_pieces(self, prefix: str) -> None:
         for path in self.cache.glob(f"{prefix}*.npy"):

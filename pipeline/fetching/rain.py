@@ -45,13 +45,14 @@ class Rain:
         self._months = job.plan.hours("M")
         self._due = [month for month in self._months if not job.folder.has(*self._file(month))]
         self._sizes: list[int] = []
+        self._is_checked = not self._due
 
     def require_coverage(self) -> None:
         """Some forecast centres send no hourly rain, or began late: look at a few hours of each period."""
         job, advice = self._job, "supply another product, such as AORC, and add rain to basin.fetch.skip"
         if not (len(self._x) and len(self._y)):
             raise InputError(f"Stage IV does not cover the basin, which is outside the contiguous US; {advice}")
-        if not self._due:
+        if self._is_checked:
             return
         lon, lat = reproject(*np.meshgrid(self._x, self._y), STAGE4_CRS, WGS84)
         for period in PERIOD_NAMES:
@@ -69,8 +70,10 @@ class Rain:
         count = sum(len(self._months[month]) for month in self._due)
         size = f", about {count * np.mean(self._sizes) / 1e9:.1f} GB" if self._sizes else ""
         job.say(f"rain: {count:,} hours of Stage IV to download{size}")
+        self._is_checked = True
 
     def fetch(self) -> str:
+        self.require_coverage()
         pool = ThreadPoolExecutor(self._job.plan.settings.connections)
         try:
             for number, month in enumerate(self._due, 1):
@@ -127,7 +130,7 @@ class Rain:
         try:
             content = self._job.web.get(self._url(end), is_whole=lambda body: b"7777" in body[-16:])
         except DamagedError as error:
-            if error.content and b"GRIB" not in error.content[:256]:  # a proxy's or a maintenance page
+            if error.content and b"GRIB" not in error.content[:256]:  # a proxy's notice
                 raise
             raise _LackingError(DAMAGED) from None
         if content is None:

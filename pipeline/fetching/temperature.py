@@ -17,20 +17,40 @@ from pipeline.sources.paths import digest
 Extreme = Literal["tmin", "tmax"]
 CELL_DEGREES = 1 / 24
 POSSIBLE_C = (-70, 60)
+_GO_WITHOUT = "go without it by basin.forcing.tmin=null basin.forcing.tmax=null"
 _NAMES = {"tmin": ("tmmn", "daily_minimum_temperature"), "tmax": ("tmmx", "daily_maximum_temperature")}
 
 
 def fetch_temperature(job: Job, name: Extreme) -> str:
-    years, written = range(job.plan.first.year, job.plan.last.year + 1), 0
+    """A year with blank days is used as it is, and asked for again by every fetch."""
+    years = range(job.plan.first.year, job.plan.last.year + 1)
+    written = 0
+    blank_days = 0
     for year in progress(years, len(years), name, "year"):
         days = pd.date_range(date(year, 1, 1), min(date(year, 12, 31), job.plan.latest))
-        path, request = labelled(job.plan.files[name], year), digest(job.region.box, len(days))
-        if not job.folder.has(path, request):
-            grid = _download(job, name, days)
+        path = labelled(job.plan.files[name], year)
+        request = digest(job.region.box, len(days))
+        kept = xr.load_dataset(path, engine="netcdf4") if job.folder.has(path, request) else None
+        if kept is not None and not _count_blank_days(kept[name]):
+            continue
+        grid = _download(job, name, days)
+        if kept is not None:
+            grid = grid.fillna(kept)
+        if kept is None or not grid.equals(kept):
             with job.folder.writing(path, request) as partial:
                 grid.to_netcdf(partial, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1}})
             written += 1
-    return f"wrote {written} of {len(years)} years" if written else "up to date"
+        blank_days += _count_blank_days(grid[name])
+    summary = f"wrote {written} of {len(years)} years" if written else "up to date"
+    if blank_days:
+        summary += f"; the next fetch asks again for the days that gridMET left blank ({blank_days})"
+    return summary
+
+
+def _count_blank_days(celsius: xr.DataArray) -> int:
+    """The days that lack a cell which others have. The sea is blank on all."""
+    cells = celsius.count(["lat", "lon"])
+    return int((cells < cells.max()).sum())
 
 
 def _download(job: Job, name: Extreme, days: pd.DatetimeIndex) -> xr.Dataset:
@@ -48,12 +68,15 @@ def _download(job: Job, name: Extreme, days: pd.DatetimeIndex) -> xr.Dataset:
     celsius = (kelvins.values - 273.15).astype(np.float32)
     if ((celsius < POSSIBLE_C[0]) | (celsius > POSSIBLE_C[1])).any():
         raise ServiceError(f"{url}: sent values for {days[0].year} that are no temperatures in kelvins")
+    if np.isnan(celsius).all():
+        raise ServiceError(
+            f"{url}: sent no values for {days[0].year}, as it sometimes does; if the basin lies outside the "
+            f"contiguous US, {_GO_WITHOUT}"
+        )
     lon, lat = kelvins.lon.values, kelvins.lat.values
     share = job.region.share_with_data(lon[None, :], lat[:, None], np.isfinite(celsius).any(0), CELL_DEGREES)
     if share < job.basin.forcing[name].min_coverage:
-        raise InputError(
-            f"gridMET covers {share:.0%} of the basin; go without it by basin.forcing.tmin=null basin.forcing.tmax=null"
-        )
+        raise InputError(f"gridMET covers {share:.0%} of the basin; {_GO_WITHOUT}")
     coords = {"time": days, "lat": ("lat", lat, {"units": "degrees_north"})}
     coords["lon"] = ("lon", lon, {"units": "degrees_east"})
     return xr.Dataset({name: (("time", "lat", "lon"), celsius, {"units": "degC"})}, coords, {"source": "gridMET"})

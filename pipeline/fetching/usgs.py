@@ -1,23 +1,35 @@
 """USGS's Water Data API, through dataretrieval, which follows its pages. It alone sends the API key."""
 
 import logging
+from types import ModuleType
 from typing import Any, Literal
 
 import pandas as pd
 
 from pipeline.conf.fetch import Fetch
-from pipeline.fetching.web import ServiceError, TransientError, Web
+from pipeline.fetching.web import OutageError, ServiceError, TransientError, Web
 
 KM2_PER_SQUARE_MILE = 1.609344**2
-_SPENT = "its hourly quota is spent, which a free key in API_USGS_PAT raises (api.waterdata.usgs.gov/signup)"
+REQUESTS_PER_HOUR_WITHOUT_KEY = 50  # as its users report
+KEY_ADVICE = "a free key in API_USGS_PAT raises it (api.waterdata.usgs.gov/signup)"
+_SPENT = f"its hourly quota is spent; {KEY_ADVICE}"
+
+
+def _client() -> ModuleType:
+    logging.getLogger("dataretrieval").setLevel(logging.ERROR)  # on import, it warns that geopandas is absent
+    import dataretrieval
+
+    return dataretrieval
+
+
+def has_key() -> bool:
+    return bool(_client().configuration.api_key())
 
 
 def ask_usgs(
     getter: Literal["get_continuous", "get_monitoring_locations"], settings: Fetch, web: Web, **query: Any
 ) -> pd.DataFrame:
-    logging.getLogger("dataretrieval").setLevel(logging.ERROR)  # on import, it warns that geopandas is absent
-    import dataretrieval as client
-
+    client = _client()
     # Its own retries cover only a query's first page.
     own = client.waterdata.WaterdataConfiguration(base_url=settings.usgs_url.rstrip("/"), retries=0, concurrency=1)
 
@@ -33,7 +45,8 @@ def ask_usgs(
             cause = cause.replace(key, "***") if key else cause  # a service may quote the key that it rejects
             message = f"{settings.usgs_url}: {' '.join(cause.split()).partition('. To recover')[0][:300]}"
             if isinstance(error, client.FanOutInterrupted | client.TransientError | client.NetworkError):
-                raise TransientError(message, error.retry_after or 0) from None
+                kind = TransientError if spent else OutageError
+                raise kind(message, error.retry_after or 0) from None
             raise ServiceError(message) from None
 
-    return web.patiently(request)
+    return web.patiently(settings.usgs_url, request)

@@ -11,6 +11,9 @@ import httpx
 from pipeline.errors import InputError
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 1.0, 600
+NOTICED_PAUSE_S = 60
+# Only an outage in mid-download is worth more than a minute: not a wrong address, a damaged file or a spent quota.
+BRIEF_RETRIES = 6
 T = TypeVar("T")
 
 
@@ -26,6 +29,10 @@ class TransientError(ServiceError):
         self.asked_pause_s = asked_pause_s
 
 
+class OutageError(TransientError):
+    """A service is out of reach, or out of order."""
+
+
 class DamagedError(TransientError):
     """A service sent a file that is not whole."""
 
@@ -37,31 +44,43 @@ class DamagedError(TransientError):
 class Web:
     """May be shared by threads: when one is told to wait, all wait."""
 
-    def __init__(self, retries: int) -> None:
+    def __init__(self, retries: int, say: Callable[[str], None] = print) -> None:
         self._client = httpx.Client(
             headers={"User-Agent": "thalweg"}, follow_redirects=True, timeout=httpx.Timeout(300, connect=30)
         )
-        self._retries, self._not_before, self._closed = retries, 0.0, threading.Event()
+        self._retries = retries
+        self._say = say
+        self._not_before = 0.0
+        self._closed = threading.Event()
+        self._answering_hosts: set[str] = set()
 
     def close(self) -> None:
         self._closed.set()
         self._client.close()
 
-    def patiently(self, request: Callable[[], T]) -> T:
+    def patiently(self, url: str, request: Callable[[], T]) -> T:
+        """Make a request of the service at `url`, and again if it fails in a way that may pass."""
+        host = httpx.URL(url).host
         attempt = 0
         while not self._closed.wait(self._not_before - time.monotonic()):
             try:
-                return request()
+                answer = request()
             except TransientError as error:
                 if error.asked_pause_s > LONGEST_PAUSE_S:
                     raise ServiceError(
                         f"{error}; it asks for a pause of {error.asked_pause_s / 60:.0f} minutes"
                     ) from None
-                if attempt == self._retries:
+                broke_off = isinstance(error, OutageError) and host in self._answering_hosts
+                if attempt >= (self._retries if broke_off else min(self._retries, BRIEF_RETRIES)):
                     raise
-                pause_s = max(FIRST_PAUSE_S * 2**attempt, error.asked_pause_s)
+                pause_s = max(min(FIRST_PAUSE_S * 2**attempt, LONGEST_PAUSE_S), error.asked_pause_s)
+                if pause_s >= NOTICED_PAUSE_S:
+                    self._say(f"{error}; trying again in {pause_s / 60:.0f} min")
                 self._not_before = max(self._not_before, time.monotonic() + pause_s)
                 attempt += 1
+            else:
+                self._answering_hosts.add(host)
+                return answer
         raise ServiceError("cancelled")
 
     def get(
@@ -73,19 +92,21 @@ class Web:
             try:
                 response = self._client.get(url, params=query)
             except httpx.RequestError as error:
-                raise TransientError(f"{url}: {str(error) or type(error).__name__}") from None
+                raise OutageError(f"{url}: {str(error) or type(error).__name__}") from None
             if response.status_code == 404:
                 return None
             refusal = f"{url}: answered {response.status_code} {response.reason_phrase}"
             if response.status_code in (408, 429) or response.is_server_error:
-                raise TransientError(refusal, _asked_pause_s(response))
+                raise OutageError(refusal, _asked_pause_s(response))
             if response.status_code != 200:
                 raise ServiceError(refusal)
             if not is_whole(response.content):
+                if response.content.lstrip().startswith(b"<"):
+                    raise OutageError(f"{url}: sent a web page in place of the file")
                 raise DamagedError(f"{url}: sent something other than the whole file", response.content)
             return response.content
 
-        return self.patiently(request)
+        return self.patiently(url, request)
 
     def require(self, url: str, query: Mapping[str, str | float] | None = None) -> bytes:
         if (content := self.get(url, query)) is None:

@@ -70,8 +70,10 @@ class Archives:
         rdb = pd.read_csv(self.samples / "usgs/03287500_uv.txt", sep="\t", comment="#", dtype=str).iloc[1:]
         times = pd.to_datetime(rdb.datetime) + pd.to_timedelta(rdb.tz_cd.map({"EST": 5, "EDT": 4}), "h")
         readings = pd.DataFrame({"time": times, "value": rdb["02_00060"], "qualifier": None, "time_series_id": "a"})
+        readings["approval_status"] = "Approved"
         self.readings = {site: readings[readings.time < "2014-01-15"].copy() for site in OUTLINES}
         self.outlines, self.dams, self.grib = dict(OUTLINES), DAMS, {}
+        self.blank_days = []
         self.requests, self.headers, self._faults = [], [], []
 
     def sample(self, name):
@@ -169,6 +171,7 @@ class Archives:
         west, south, east, north = (float(query[edge]) for edge in ("west", "south", "east", "north"))
         lon, lat = np.arange(west, east, 1 / 24), np.arange(north, south, -1 / 24)
         packed = np.rint((kelvins(days, query["var"]) - 210) * 10).astype(np.int16)
+        packed[days.isin(self.blank_days)] = 32767
         attrs = {"units": "K", "scale_factor": 0.1, "add_offset": 210.0, "_Unsigned": "true"}
         attrs |= {"_FillValue": np.int16(32767), "missing_value": np.int16(32767)}
         grid = (("day", "lat", "lon"), np.tile(packed[:, None, None], (1, len(lat), len(lon))), attrs)
