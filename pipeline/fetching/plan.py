@@ -48,7 +48,7 @@ def archive_files(basin: Basin) -> dict[Item, Path]:
         return {}
     files: dict[Item, Path | None] = {
         "gauges": basin.gauges.file if basin.fetch.sites else None,
-        "dem": basin.terrain.dem,
+        "dem": basin.terrain.dem if basin.terrain else None,
         "dams": basin.dams.file if basin.dams else None,
         "discharge": basin.discharge.file,
     }
