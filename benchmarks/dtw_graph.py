@@ -4,8 +4,7 @@ import time
 
 import numpy as np
 
-from pipeline.conf.learning import Views
-from pipeline.training.views import dtw_distances
+from models.pestgcn.views import Views, dtw_distances
 
 discharge = np.random.default_rng(0).normal(size=(4 * 153 * 24, 33)).cumsum(0)
 started = time.perf_counter()

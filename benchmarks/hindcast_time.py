@@ -1,20 +1,26 @@
-"""Time a run's hindcast in one process, reading the shards included. Takes the arguments of pipeline.evaluate."""
+"""Time a run's hindcast in one process, with reading the shards and writing forecasts.nc.
+
+Takes the arguments of pipeline.evaluate."""
 
 import sys
+import tempfile
 import time
+from pathlib import Path
 
 from hpc.group import process_group
-from pipeline.conf.load import load
+from pipeline.cli import settings_of
 from pipeline.conf.settings import Settings
-from pipeline.inference.hindcast import checked_runs, hindcast
+from pipeline.evaluation import checked
+from pipeline.inference.hindcast import hindcast
 
-settings = load(Settings, sys.argv[1:])
-with process_group(settings.device, settings.timeout_minutes) as group:
-    runs, prepared = checked_runs(settings)
-    started, used = time.perf_counter(), time.process_time()
-    cast = hindcast(settings, runs, prepared, group)
-    assert cast is not None
-    print(
-        f"{len(cast.issue_steps)} issue times: {time.perf_counter() - started:.1f} s, "
-        f"{time.process_time() - used:.1f} s of CPU"
-    )
+settings = settings_of(Settings, sys.argv[1:])
+with process_group(settings.device, settings.timeout_minutes) as group, tempfile.TemporaryDirectory() as folder:
+    settings, forecasters, prepared = checked(settings, sys.argv[1:], group.device)
+    started = time.perf_counter()
+    used = time.process_time()
+    with hindcast(settings, forecasters, prepared, group, Path(folder)) as cast:
+        assert cast is not None
+        print(
+            f"{len(cast.issue_steps)} issue times: {time.perf_counter() - started:.1f} s, "
+            f"{time.process_time() - used:.1f} s of CPU"
+        )

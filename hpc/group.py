@@ -16,7 +16,7 @@ import psutil
 import torch
 import torch.distributed as dist
 
-from hpc.errors import ClusterError
+from hpc.errors import ClusterError, described
 from hpc.memory import keep_freed_memory
 from hpc.ranks import Placement, in_slurm_job, placement
 from hpc.shutdown import note_backend_threads
@@ -44,6 +44,9 @@ class Group:
         if self.joined:
             dist.all_reduce(values)
         return values
+
+    def wait_for_all(self) -> None:
+        self.sum([0])
 
     def from_first(self, work: Callable[[], T]) -> T:
         """Run `work` on rank 0, and hand its result to all."""
@@ -117,9 +120,10 @@ def process_group(device: str, timeout_minutes: float) -> Iterator[Group]:
                 or f"rank {place.rank} lost contact with another rank, which died or hung ({_first_line(error)})"
             ) from error
         if place.rank:
+            cause = f"rank {place.rank} failed: {described(error)}"
             with contextlib.suppress(dist.DistError):
-                store.compare_set(_FAILURE, "", f"rank {place.rank} failed: {type(error).__name__}: {error}")
-            raise ClusterError(f"rank {place.rank} failed: {error}") from error
+                store.compare_set(_FAILURE, "", cause)
+            raise ClusterError(cause) from error
         raise
     finished.set()
     if gpu:
@@ -130,6 +134,8 @@ def process_group(device: str, timeout_minutes: float) -> Iterator[Group]:
 def _meet(place: Placement, timeout: timedelta) -> dist.Store:
     env = os.environ
     if "RANK" not in env:
+        if "SLURM_STEP_ID" not in env:
+            raise ClusterError("mpiexec is for preprocessing; start these ranks with srun, torchrun or launcher=local")
         if "MASTER_ADDR" not in env:
             hosts = subprocess.check_output(["scontrol", "show", "hostnames", env["SLURM_STEP_NODELIST"]], text=True)
             env["MASTER_ADDR"] = hosts.split()[0]

@@ -1,20 +1,21 @@
 """Ranks that share out work over MPI and fail together. A single process needs no MPI library."""
 
-import os
 from collections.abc import Callable
 from typing import Any, TypeVar
 
-from hpc.errors import ClusterError
+from hpc.errors import ClusterError, ExplainedError, ReportedByFirstRankError, described
+from hpc.ranks import placement
 
 T = TypeVar("T")
-_SIZE_VARIABLES = ("PMI_SIZE", "OMPI_COMM_WORLD_SIZE", "SLURM_STEP_NUM_TASKS")
 
 
 class Team:
-    """Every method is collective. An error on one rank is raised on all, so none is left waiting."""
+    """Every method is collective. An error on one rank ends all, so none is left waiting, and rank 0 reports it."""
 
     def __init__(self) -> None:
-        self.rank, self.size = 0, next((int(os.environ[name]) for name in _SIZE_VARIABLES if name in os.environ), 1)
+        place = placement()
+        self.rank = place.rank
+        self.size = place.size
         self._world: Any = None
         if self.size == 1:
             return
@@ -24,7 +25,7 @@ class Team:
             raise ClusterError(
                 f"started as {self.size} tasks, but mpi4py finds no MPI library; load one, or run a single task"
             ) from error
-        self._world, self.rank = MPI.COMM_WORLD, MPI.COMM_WORLD.rank
+        self._world = MPI.COMM_WORLD
         if self._world.size != self.size:
             raise ClusterError(
                 f"started as {self.size} tasks, but MPI joins only {self._world.size}; try srun --mpi=pmi2"
@@ -34,14 +35,20 @@ class Team:
         """Run `work` on every rank, and return this rank's result."""
         if self._world is None:
             return work()
+        own_error = None
         try:
             result = work()
         except Exception as error:
-            self._world.allgather(error)
-            raise
-        for failure in filter(None, self._world.allgather(None)):
-            raise failure
-        return result
+            own_error = error
+        causes = self._world.allgather(described(own_error) if own_error else "")
+        if not any(causes):
+            return result
+        if self.rank != 0:
+            raise ReportedByFirstRankError from own_error
+        if own_error:
+            raise own_error
+        failed = next(rank for rank, cause in enumerate(causes) if cause)
+        raise ExplainedError(f"rank {failed} failed: {causes[failed]}")
 
     def alone(self, work: Callable[[], T]) -> T | None:
         """Run `work` on rank 0; the others wait and get None."""

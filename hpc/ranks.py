@@ -1,7 +1,16 @@
-"""Which rank this process is, from what torchrun or srun put in its environment."""
+"""Which rank this process is, from what torchrun, mpiexec or srun put in its environment."""
 
 import os
 from dataclasses import dataclass
+
+# The variables that hold the rank, the number of ranks and the rank on this node. The innermost launcher comes first.
+_LAUNCHERS = (
+    ("RANK", "WORLD_SIZE", "LOCAL_RANK"),
+    ("PMI_RANK", "PMI_SIZE", "SLURM_LOCALID"),
+    ("OMPI_COMM_WORLD_RANK", "OMPI_COMM_WORLD_SIZE", "OMPI_COMM_WORLD_LOCAL_RANK"),
+    # A batch script has SLURM_NTASKS too, but only srun starts that many.
+    ("SLURM_PROCID", "SLURM_STEP_NUM_TASKS", "SLURM_LOCALID"),
+)
 
 
 @dataclass(frozen=True)
@@ -12,19 +21,10 @@ class Placement:
 
 
 def placement() -> Placement:
-    env = os.environ
-    if "RANK" in env and "WORLD_SIZE" in env:
-        return Placement(int(env["RANK"]), int(env["WORLD_SIZE"]), int(env.get("LOCAL_RANK", 0)))
-    # A batch script has SLURM_NTASKS too, but only srun starts that many.
-    if "SLURM_STEP_NUM_TASKS" in env and "SLURM_PROCID" in env:
-        return Placement(int(env["SLURM_PROCID"]), int(env["SLURM_STEP_NUM_TASKS"]), int(env.get("SLURM_LOCALID", 0)))
+    for rank, size, local_rank in _LAUNCHERS:
+        if rank in os.environ and size in os.environ:
+            return Placement(int(os.environ[rank]), int(os.environ[size]), int(os.environ.get(local_rank, 0)))
     return Placement()
-
-
-def is_first() -> bool:
-    """Whether this is rank 0, under mpiexec too."""
-    under_mpi = os.environ.get("PMI_RANK", os.environ.get("OMPI_COMM_WORLD_RANK"))
-    return placement().rank == 0 if under_mpi is None or "RANK" in os.environ else under_mpi == "0"
 
 
 def in_slurm_job() -> bool:

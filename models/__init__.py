@@ -1,14 +1,24 @@
-"""Torch modules: tensors in, tensors out.
+"""The forecasting models. `contract.py` says what a model must do, and `interface.py` what it is given.
 
-Dimensions, named alike everywhere: `batch` (issue times), `past` and `future` (steps), `nodes`,
-`gauges`, `channels` (inputs), `heads` and `width` (hidden features).
+Tensor dimensions have the same names everywhere:
+
+    batch      samples
+    issues     issue times in one sample: one for a window, many for a chunk
+    steps      time steps that a sample reads, up to and with its last issue time; `past` for a window
+    future     time steps forecast after an issue time
+    nodes      pixels or sub-catchments of the river network
+    gauges     the nodes whose flow is forecast
+    places     nodes or gauges, as the model asks
+    channels   input series, such as rain
+    heads      attention heads
+    width      hidden features
 """
 
-# Named as text so that checking a configuration does not import torch.
+# Classes are named as text, so that commands which need no model do not import torch.
 REGISTRY = {
-    "hydrogat": "models.hydrogat:HydroGat",
-    "hydrogat_stream": "models.hydrogat_stream:HydroGatStream",
-    "pestgcn": "models.pestgcn:PestGcn",
+    "hydrogat": "models.hydrogat.model:HydroGat",
+    "hydrogat_stream": "models.hydrogat_stream.model:HydroGatStream",
+    "pestgcn": "models.pestgcn.model:PestGcn",
     "persistence": "models.baselines.persistence:Persistence",
     "lstm": "models.baselines.lstm:SequenceLstm",
     "dcrnn": "models.baselines.dcrnn:Dcrnn",
@@ -17,3 +27,9 @@ REGISTRY = {
     "gcrnn": "models.baselines.gcrnn:Gcrnn",
     "stgcn_wave": "models.baselines.stgcn_wave:StgcnWave",
 }
+DEFAULT_MODEL = "hydrogat_stream"
+# The default of recipe=paper, and of the scaling report, since it is this model that needs many GPUs.
+PAPER_MODEL = "hydrogat"
+
+# The levels of a forecast's quantiles.
+QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)

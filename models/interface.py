@@ -1,68 +1,161 @@
-"""What every model is built from and called with."""
+"""What a model is built from, called with, and returns. `models/__init__.py` names the dimensions."""
 
-from dataclasses import dataclass, field
-from typing import NamedTuple
+import operator
+from collections.abc import Callable, Hashable
+from dataclasses import dataclass, field, fields, replace
+from typing import Any, Literal, Protocol, Self, TypeVar
 
+import numpy as np
 import torch
-from torch import Tensor
+from torch import Tensor, nn
 
-# A model class with `streams = True` gives these quantiles after its point forecast.
-QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
-
-
-@dataclass(frozen=True)
-class Statics:
-    """What is known of a basin beside its edges. Attributes are of order one."""
-
-    channels: tuple[str, ...]  # the forcing's
-    catchments: Tensor  # (gauges, nodes) each node's share of each catchment
-    nodes: Tensor  # (nodes, 4) drained area, reach length, elevation and slope
-    gauges: Tensor  # (gauges, 3) area, and the mean flow per area and its variability in the training period
-    no_flow: Tensor  # (gauges,) a discharge of zero, scaled
+Derived = TypeVar("Derived", bound=Tensor | nn.Module)
 
 
 @dataclass(frozen=True)
+class Shape:
+    """What a model's weights may be sized by."""
+
+    channels: tuple[str, ...]  # the input series, rain first
+    known_ahead: tuple[str, ...]  # those that a model may also read after an issue time; they come first
+    inflows: tuple[str, ...]  # those that enter at points in m3/s, and are 0 at other nodes
+    attributes: tuple[str, ...]  # the columns of `Network.node_attributes` and `Network.gauge_attributes`
+    step_s: int
+    past: int  # basin.window.past
+    future: int  # basin.window.future
+    no_rain: float  # a step without rain, scaled
+    # A weight that is sized by these two belongs in `Model.tied_weights`.
+    nodes: int
+    gauges: int
+    fitted: dict[str, Tensor] = field(default_factory=dict)  # what `Model.fit` returned
+
+
+@dataclass(frozen=True)
+class SampleSpec:
+    """What a model wants in each sample."""
+
+    history: int  # steps up to and with the first issue time
+    issues: int = 1  # consecutive issue times
+    forcing_at: Literal["nodes", "catchments"] = "nodes"  # a catchment has the mean weather, and the sum of inflows
+    ahead: tuple[str, ...] = ("rain",)  # the channels to read after the last issue time, from `Shape.known_ahead`
+    ahead_at: Literal["nodes", "catchments", "gauge_nodes"] = "catchments"
+    outages: float = 0  # the chance that training hides a gauge's flow from the inputs, for part or all of a sample
+
+
+@dataclass(frozen=True, eq=False)
 class Network:
-    """Two forests of downstream indices, with -1 at an outlet."""
+    """A river network: a forest of nodes, and the forest of its gauges. An outlet drains to -1."""
 
     downstream: Tensor  # (nodes,) the flow edges
     gauge_node: Tensor  # (gauges,)
     gauge_downstream: Tensor  # (gauges,) the catchment edges, as gauge indices
-    to_outlet_km: Tensor | None = None  # (nodes,) along the river
-    # For a model class with `needs_views = True`: graphs (gauges, gauges) by name. Row i lists what gauge i hears.
-    views: dict[str, Tensor] = field(default_factory=dict)
-    statics: Statics | None = None
+    to_outlet_km: Tensor  # (nodes,) along the river
+    catchments: Tensor  # (gauges, nodes) each node's share of each catchment's area
+    terrain: Tensor  # (nodes, 4) drained area, reach length, elevation and slope, standardised
+    flow_statistics: Tensor  # (gauges, 3) area, mean flow per area and its variability, as logarithms of order one
+    no_flow: Tensor  # (gauges,) a discharge of zero, scaled
+    # The basin file's attributes: [..., 0] is the standardised value, and [..., 1] is 1 where it is missing.
+    node_attributes: Tensor  # (nodes, attributes, 2)
+    gauge_attributes: Tensor  # (gauges, attributes, 2) of whole catchments
+    _on_host: "Network | None" = None
+    _derived: dict[Hashable, Any] = field(default_factory=dict, init=False)
+
+    def to(self, device: torch.device) -> "Network":
+        host = self._on_host or self
+        moved: Any = {name: value.to(device) for name, value in vars(host).items() if isinstance(value, Tensor)}
+        return Network(**moved, _on_host=host)
+
+    def derived(self, build: Callable[..., Derived], *options: Hashable) -> Derived:
+        """`build(network, *options)`, computed once on the CPU and then kept on the network's device.
+
+        This is for what follows from the network alone, such as a normalised adjacency matrix.
+        """
+        key = (build, *options)
+        if key not in self._derived:
+            built = build(self._on_host or self, *options).to(self.catchments.device)
+            is_index = isinstance(built, Tensor) and not built.is_floating_point()
+            self._derived[key] = built if is_index else built.to(self.catchments.dtype)
+        return self._derived[key]
 
 
-class Inputs(NamedTuple):
-    """Scaled inputs for a batch of issue times. A model maps them to (batch, gauges, future).
+@dataclass(frozen=True)
+class Batch:
+    """Scaled samples on one network. A window is a sample with one issue time.
 
-    For a model class with `lumped = True`, the forcing's nodes are the gauges, and its values their catchments' means.
+    In a sample with several issue times, a forecast may use `discharge`, and the channels that are not known ahead,
+    only up to its own issue time.
     """
 
-    forcing: Tensor  # (batch, past, nodes, channels), rain first
-    discharge: Tensor  # (batch, past, gauges), carried forward over gaps
-    observed: Tensor  # (batch, past, gauges), 1 where discharge was measured
-    future_rain: Tensor  # (batch, future, gauges)
+    network: Network
+    issued: Tensor  # (issues,) the issue times, as indices into the steps
+    forcing: Tensor  # (batch, steps, places, channels); where it is missing, the training period's mean
+    forcing_known: Tensor  # the same shape: false where it is missing
+    ahead: Tensor  # (batch, future, places, `SampleSpec.ahead`), after the last step
+    ahead_known: Tensor  # the same shape; it is true within the horizon of every issue time that counts
+    discharge: Tensor  # (batch, steps, gauges); in a gap, the latest observation
+    observed: Tensor  # (batch, steps, gauges): 1 where the discharge was measured
+    target: Tensor  # (batch, issues, gauges, future); out of training, `forward` gets zeros here
+    weight: Tensor  # the same shape: 1 where the target counts in the loss
 
-    def node_series(self, gauge_node: Tensor) -> Tensor:
-        """Forcing, discharge and its mask as (nodes, batch, past, channels + 2); the last two are 0 off the gauges."""
+    def __len__(self) -> int:
+        return len(self.forcing)
+
+    @property
+    def future_rain(self) -> Tensor:
+        """(batch, future, places), for a model that reads rain ahead."""
+        return self.ahead[..., 0]
+
+    def node_series(self, gauge_node: Tensor | None = None) -> Tensor:
+        """Forcing at nodes, discharge and its mask, as (nodes, batch, steps, channels + 2).
+
+        The last two are 0 at nodes without a gauge.
+        """
+        gauge_node = self.network.gauge_node if gauge_node is None else gauge_node
         at_gauges = torch.stack([self.discharge, self.observed], -1)
         at_nodes = at_gauges.new_zeros(*self.forcing.shape[:3], 2).index_copy(2, gauge_node, at_gauges)
         return torch.cat([self.forcing, at_nodes], -1).permute(2, 0, 1, 3).contiguous()
 
     def gauge_series(self) -> Tensor:
-        """The same for lumped forcing, as (batch, gauges, past, channels + 2)."""
+        """The same for forcing at catchments, as (batch, gauges, steps, channels + 2)."""
         return torch.cat([self.forcing, torch.stack([self.discharge, self.observed], -1)], -1).transpose(1, 2)
 
+    def series(self) -> dict[str, Tensor]:
+        """The tensors whose first dimension is the batch, by name."""
+        return {own.name: getattr(self, own.name) for own in fields(self) if own.name not in ("network", "issued")}
 
-class StreamInputs(NamedTuple):
-    """Scaled inputs for a batch of chunks, for a model class with `streams = True`.
+    def map(self, change: Callable[[Tensor], Tensor]) -> Self:
+        changed: Any = {name: change(tensor) for name, tensor in self.series().items()}
+        return replace(self, **changed)
 
-    It maps them to (batch, issue times, gauges, future, members, 1 + quantiles); out of training, to one member.
-    """
+    def split(self, size: int) -> list[Self]:
+        """Into batches of at most `size` samples."""
+        parts = [slice(first, first + size) for first in range(0, len(self), size)]
+        return [self.map(operator.itemgetter(part)) for part in parts]
 
-    forcing: Tensor  # (batch, steps + future, nodes, channels), rain first, 0 where missing
-    discharge: Tensor  # (batch, steps, gauges), 0 where not observed
-    observed: Tensor  # (batch, steps, gauges)
-    issued: Tensor  # (batch, issue times) as indices into the steps, alike for the whole batch
+
+@dataclass(frozen=True)
+class Forecast:
+    """Scaled discharge, in the units of `Batch.target`."""
+
+    point: Tensor  # (batch, issues, gauges, future)
+    quantiles: Tensor | None = None  # (batch, issues, gauges, future, QUANTILES), ascending
+    details: Any = None  # whatever else the model's own loss needs
+
+
+@dataclass(frozen=True)
+class TrainingData:
+    """What `Model.fit` may learn from. It holds nothing of the validation and test periods."""
+
+    network: Network
+    discharge: np.ndarray  # (steps, gauges) in m3/s, NaN where not observed
+    read_forcing: Callable[[str], np.ndarray]  # a channel's name to its (steps, nodes) in physical units
+    step_s: int
+    dam_node: np.ndarray  # (dams,)
+    rain_stations: np.ndarray  # (gauges, the rain's stations, zones or grid cells): each one's share of a catchment
+
+
+class Error(Protocol):
+    """The error that `train.loss` chooses, for each value. The last two dimensions are (gauges, future)."""
+
+    def __call__(self, forecast: Tensor, target: Tensor, unit: Tensor | float = 1) -> Tensor:
+        """`unit` is the size of a miss that counts as 1."""

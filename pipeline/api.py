@@ -8,7 +8,7 @@ import pandas as pd
 import xarray as xr
 
 from hpc.signals import STOP_SIGNALS
-from pipeline.conf.load import load
+from pipeline.cli import settings_of
 from pipeline.conf.settings import Settings
 from pipeline.console import command_module, settings_class
 from pipeline.errors import InputError, reading
@@ -31,17 +31,18 @@ class Results:
 
 def run(command: str, *arguments: str) -> None:
     """Run a command in this process, as in `run("train", "basin=demo", "train.epochs=2")`."""
-    module, handlers = command_module(command), {number: signal.getsignal(number) for number in STOP_SIGNALS}
+    module = command_module(command)
+    handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
-        module.main(load(settings_class(module), arguments), list(arguments))
-    finally:
+        module.main(settings_of(settings_class(module), arguments), list(arguments))
+    finally:  # training listens for signals, which the notebook must get back
         for number, handler in handlers.items():
             signal.signal(number, handler)
 
 
 def results(*arguments: str) -> Results:
     """What `evaluate` wrote for these arguments."""
-    settings = load(Settings, arguments).with_trained_run()
+    settings = settings_of(Settings, arguments).with_trained_run()
     folder = settings.run_folder / settings.evaluate.subfolder
     with reading(folder / "scores.csv", "a run's results", ValueError):
         scores = pd.read_csv(folder / "scores.csv")

@@ -1,4 +1,4 @@
-"""Time a model's training step, and HydroGAT's beside its literal baseline. Ends with one line of JSON."""
+"""Time a model's training step, beside its literal baseline if it has one. Ends with one line of JSON."""
 
 import json
 
@@ -9,11 +9,12 @@ from pipeline.conf.bench import BenchSettings
 def main(settings: BenchSettings, _: list[str]) -> None:
     from hpc.group import choose_device
     from hpc.ranks import Placement
-    from pipeline.training.benchmark import beside_baseline, time_step
+    from pipeline.benchmark.baseline import beside_baseline
+    from pipeline.benchmark.step_time import time_step
 
-    result = time_step(settings, choose_device(settings.device, Placement()))
-    if settings.baseline and settings.model.name == "hydrogat":
-        result |= beside_baseline(settings, result, cli.say)
+    result, literal_baseline = time_step(settings, choose_device(settings.device, Placement()))
+    if settings.baseline and literal_baseline:
+        result |= beside_baseline(settings, literal_baseline, result)
     cli.say(json.dumps(result))
 
 

@@ -1,49 +1,51 @@
-"""What every command does around its work: parse, print help, and turn expected failures into one message."""
+"""What every command does around its work: parse, print help, and turn a failure into one message."""
 
 import signal
 import sys
-import time
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel
 
-from hpc.errors import ClusterError
-from hpc.ranks import is_first
+from hpc.console import fail, say
 from hpc.shutdown import leave
-from pipeline.conf.load import load
+from pipeline.conf.load import basin_folder, for_model, load, split_arguments
 from pipeline.conf.schema import help_text
-from pipeline.errors import InputError
+from pipeline.store.basin import stored_arguments
+
+__all__ = ["arguments_in_force", "run", "say", "settings_of"]
 
 S = TypeVar("S", bound=BaseModel)
-FIRST_RANK_HEAD_START_S = 10
 
 
-def say(message: str) -> None:
-    if is_first():
-        print(message, flush=True)
+def arguments_in_force(arguments: Sequence[str]) -> list[str]:
+    """The `basin.*` arguments that preprocessing was given, as if they were typed again, and then these."""
+    folder = basin_folder(arguments)
+    stored = stored_arguments(folder) if folder else {}
+    return [*(f"{key}={text}" for key, text in stored.items()), *arguments]
+
+
+def settings_of(schema: type[S], arguments: Sequence[str]) -> S:
+    starts_afresh = "basin" not in schema.model_fields or getattr(schema, "prepares", False)
+    return load(schema, arguments if starts_afresh else arguments_in_force(arguments))
 
 
 def run(about: str | None, schema: type[S], work: Callable[[S, list[str]], None]) -> None:
     arguments = sys.argv[1:]
-    if {"-h", "--help"} & set(arguments):
-        print(f"{about}\n\nArguments, as key=value, with their defaults:\n{help_text(schema)}")
-        return
     try:
-        work(load(schema, arguments), arguments)
-    except (InputError, ClusterError) as error:
-        _fail(str(error))
-    except OSError as error:
-        _fail(f"{error.filename}: {error.strerror}" if error.filename else str(error))
+        if {"-h", "--help"} & set(arguments):
+            return _print_help(about, schema, [text for text in arguments if "=" in text])
+        work(settings_of(schema, arguments), arguments)
     except KeyboardInterrupt:
         leave(128 + signal.SIGINT)
+    except Exception as error:
+        fail(error)
     leave(0)
 
 
-def _fail(message: str) -> None:
-    if not is_first():
-        # Rank 0 nearly always knows the cause too. Once it has said so, the launcher ends this rank.
-        signal.signal(signal.SIGTERM, signal.SIG_DFL)
-        time.sleep(FIRST_RANK_HEAD_START_S)
-    print(f"error: {message}", file=sys.stderr)
-    leave(1)
+def _print_help(about: str | None, schema: type[BaseModel], arguments: list[str]) -> None:
+    recipe: dict[str, object] = {}
+    if "model" in schema.model_fields:
+        schema, recipe = for_model(schema, split_arguments(arguments))
+        about = f"{about}\n\nEach model has its own model.* keys and defaults: add model=NAME to see them."
+    print(f"{about}\n\nArguments, as key=value, with their defaults:\n{help_text(schema, recipe)}")

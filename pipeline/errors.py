@@ -4,8 +4,11 @@ from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
 
+from hpc.errors import ExplainedError
+from models.settings import ModelError
 
-class InputError(Exception):
+
+class InputError(ExplainedError):
     """Bad input. The message names the file or key, the cause and, where there is one, the fix."""
 
 
@@ -22,3 +25,22 @@ def reading(path: Path, kind: str, *failures: type[Exception]) -> Iterator[None]
     except unreadable as error:
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
         raise InputError(f"{path}: cannot be read as {kind}; it may be truncated or damaged ({cause})") from error
+
+
+@contextmanager
+def writing(path: Path) -> Iterator[None]:
+    """Report a failure to write `path`, as on a full disk, by the file's name. netCDF raises a RuntimeError then."""
+    try:
+        yield
+    except (OSError, RuntimeError) as error:
+        cause = getattr(error, "strerror", None) or error
+        raise InputError(f"{path}: cannot be written ({cause}); is the disk full?") from error
+
+
+@contextmanager
+def about_model(name: str) -> Iterator[None]:
+    """Report a model's fault as an `InputError` that names the model."""
+    try:
+        yield
+    except ModelError as error:
+        raise InputError(f"model={name}: {error}") from error

@@ -1,11 +1,11 @@
 """Download the raw files of a US basin from the public archives. Run it again to resume."""
 
 from pipeline import cli
-from pipeline.conf.settings import Settings
+from pipeline.conf.settings import PreparingSettings
 from pipeline.errors import InputError
 
 
-def main(settings: Settings, _: list[str]) -> None:
+def main(settings: PreparingSettings, _: list[str]) -> None:
     if settings.launches:
         raise InputError("pipeline.fetch runs where it is started; leave out launcher, nodes, sweep and dry_run")
     from pipeline.fetching.download import download
@@ -14,4 +14,4 @@ def main(settings: Settings, _: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(__doc__, Settings, main)
+    cli.run(__doc__, PreparingSettings, main)

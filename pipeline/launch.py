@@ -1,23 +1,33 @@
 """Handing a command to other processes: its checks before the queue, its sweep, and its chain of jobs."""
 
+import functools
 import itertools
+import os
 import re
 import shlex
 import sys
 import tempfile
+from collections.abc import Callable
 from pathlib import Path
 
+import torch
+
 from hpc import local, slurm
+from hpc.group import Group
 from hpc.site import environment_options, load_site
-from pipeline import cli
+from models import REGISTRY
+from models.finding import OWN_CODE_VARIABLE
+from pipeline import cli, evaluation
 from pipeline.conf.load import load, split_arguments
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.fetching.missing import require_raw_files
-from pipeline.inference.hindcast import checked_runs
-from pipeline.training.building import require_buildable
-from pipeline.training.run import latest_checkpoint, plan_run, settle_run
+from pipeline.training.engine import try_model
+from pipeline.training.folder import RunFolder
+from pipeline.training.run import plan_run, prepared_for, settle_run
+from pipeline.training.transfer import source_of
 
+CPU = torch.device("cpu")
 _LAUNCH_KEYS = ("launcher", "nodes", "tasks_per_node", "site", "slurm", "sweep", "dry_run")
 # Sweeping any other key of the basin needs other prepared files, so each value gets a basin folder of its own.
 _SHARE_PREPARED_FILES = ("basin.window", "basin.months", "basin.name")
@@ -29,10 +39,16 @@ def launch(stages: list[str], settings: Settings, arguments: list[str]) -> None:
         raise InputError("nodes, sweep and pipeline.submit need launcher=slurm or launcher=local")
     on_slurm = settings.launcher != "local"
     per_node = tasks_per_node(settings, on_slurm)
-    ranks, runs = settings.nodes * per_node, sweep_runs(settings, arguments)
-    loaded = [load(Settings, run) for run in runs]
-    for run, own in zip(loaded, runs, strict=True):
-        _check(stages, run, own, ranks)
+    ranks = settings.nodes * per_node
+    # A chain that begins with preprocessing replaces the arguments that the last preprocessing left in force.
+    read = functools.partial(load if stages[0] == "preprocess" else cli.settings_of, Settings)
+    runs = sweep_runs(settings, arguments, read)
+    if "evaluate" in stages and _chooses_settings(settings, arguments):
+        cli.say("a sweep is scored on the validation period; score the chosen run with evaluate run=NAME")
+        runs = [[*run, "evaluate.period=val"] for run in runs]
+    loaded = [read(run) for run in runs]
+    for run, run_arguments in zip(loaded, runs, strict=True):
+        _check(stages, run, run_arguments, ranks)
     by_basin = list({run.basin_folder: own for run, own in zip(loaded, runs, strict=True)}.values())
     plans = {stage: by_basin if stage == "preprocess" else runs for stage in stages}
     if on_slurm:
@@ -47,13 +63,19 @@ def launch(stages: list[str], settings: Settings, arguments: list[str]) -> None:
     return None
 
 
+def _chooses_settings(settings: Settings, arguments: list[str]) -> bool:
+    """Whether the runs differ in what a user would pick the best of, and no period is named for scoring them."""
+    swept = [key for key in settings.sweep if key not in ("seed", "basin") and not key.startswith("evaluate.")]
+    return bool(swept) and "evaluate.period" not in {*settings.sweep, *split_arguments(arguments)}
+
+
 def job_arguments(arguments: list[str]) -> list[str]:
     return [
         f"{key}={value}" for key, value in split_arguments(arguments).items() if key.split(".")[0] not in _LAUNCH_KEYS
     ]
 
 
-def sweep_runs(settings: Settings, arguments: list[str]) -> list[list[str]]:
+def sweep_runs(settings: Settings, arguments: list[str], read: Callable[[list[str]], Settings]) -> list[list[str]]:
     """The arguments of each run. A swept run's name says which values it has."""
     common = job_arguments(arguments)
     for key, values in settings.sweep.items():
@@ -64,21 +86,17 @@ def sweep_runs(settings: Settings, arguments: list[str]) -> list[list[str]]:
     runs: dict[tuple[Path, str], list[str]] = {}
     for values in itertools.product(*settings.sweep.values()):
         swept = [f"{key}={value}" for key, value in zip(settings.sweep, values, strict=True)]
-        own = load(Settings, [*common, *swept])
+        own = read([*common, *swept])
         of_basin = [text for text in swept if text.startswith("basin.") and not text.startswith(_SHARE_PREPARED_FILES)]
         of_run = [text for text in swept if text not in of_basin and not text.startswith("basin=")]
         name = _labelled(
-            own.run or own.model.name, [text for text in of_run if own.run or not text.startswith("model=")]
+            own.run or own.model.short_name, [text for text in of_run if own.run or not text.startswith("model=")]
         )
         basin_name = _labelled(own.basin.name, [text.removeprefix("basin.") for text in of_basin])
         if (own.out / basin_name, name) in runs:
             raise InputError(f"sweep: two runs would be named {name}")
-        runs[own.out / basin_name, name] = [
-            *common,
-            *swept,
-            *[f"basin.name={basin_name}"] * bool(of_basin),
-            f"run={name}",
-        ]
+        renamed = [f"basin.name={basin_name}"] if of_basin else []
+        runs[own.out / basin_name, name] = [*common, *swept, *renamed, f"run={name}"]
     return list(runs.values())
 
 
@@ -90,8 +108,6 @@ def tasks_per_node(settings: Settings, on_slurm: bool) -> int:
     if settings.tasks_per_node:
         return settings.tasks_per_node
     if not on_slurm:
-        import torch
-
         return 1 if settings.device == "cpu" else max(1, torch.cuda.device_count())
     tasks = load_site(settings.site).options.get("ntasks-per-node", "1")
     if not tasks.isdecimal() or not int(tasks):
@@ -107,7 +123,11 @@ def slurm_request(
     for option, key in (("nodes", "nodes"), ("ntasks", "nodes"), ("ntasks-per-node", "tasks_per_node")):
         if option in own:
             raise InputError(f"slurm.{option}: use {key}= instead, so that the batch is checked against it")
-    options = {"job-name": f"{stage}-{settings.basin.name}", "time": "04:00:00"} | site.options | environment_options()
+    options = (
+        {"job-name": f"{stage.rpartition('.')[2]}-{settings.basin.name}", "time": "04:00:00"}
+        | site.options
+        | environment_options()
+    )
     if settings.device == "cpu" or stage == "preprocess":
         options = {key: value for key, value in options.items() if key not in ("gpus-per-node", "gres")}
     elif "gpus-per-node" in options:
@@ -128,25 +148,51 @@ def require_writable(folder: Path) -> None:
 
 
 def _check(stages: list[str], settings: Settings, arguments: list[str], ranks: int) -> None:
+    """Find here what would fail after hours in the queue."""
     require_writable(settings.run_folder)
+    if stages[0] == "evaluate":
+        for forecaster in evaluation.checked(settings, arguments, CPU)[1]:
+            _let_ranks_import(forecaster.run.model_name)
+        return
     if stages[0] == "preprocess":
         require_raw_files(settings.basin, arguments)
-        if "train" in stages:
-            require_buildable(settings.model, nodes=1)
-            if settings.model.physics and not settings.basin.runoff.enabled:
-                raise InputError("basin.runoff.enabled=false: the model reads its channels; add model.physics=false")
-            batch = settle_run(settings, ranks, latest_checkpoint(settings.run_folder, cli.say)[0]).train.batch
-            cli.say(f"{settings.run_folder}: {ranks} ranks, batch {batch}; preprocessing settles the steps per epoch")
-    elif stages[0] == "train":
-        plan = plan_run(settings, ranks, latest_checkpoint(settings.run_folder, cli.say)[0])
-        for remark in plan.prepared.remarks(settings.basin):
-            cli.say(remark)
-        cli.say(
-            f"{settings.run_folder}: {ranks} ranks, batch {plan.sampler.lanes}, "
-            f"{plan.sampler.steps_per_epoch} steps per epoch, at most {settings.train.epochs} epochs"
-        )
-    else:
-        checked_runs(settings.with_trained_run())
+    if "train" not in stages:
+        return
+    earlier = RunFolder(settings.run_folder).latest_checkpoint()
+    _let_ranks_import(settings.model.name)
+    if stages[0] == "preprocess":
+        if settings.model.physics and not settings.basin.runoff.enabled:
+            raise InputError("basin.runoff.enabled=false: the model reads its channels; add model.physics=false")
+        batch = settle_run(settings, ranks, earlier).train.batch
+        cli.say(f"{settings.run_folder}: {ranks} ranks, batch {batch}; preprocessing settles the steps per epoch")
+        return
+    plan = plan_run(settings, prepared_for(settings), Group(0, ranks, CPU), earlier)
+    _let_ranks_import(settings.train.loss)
+    if earlier is None:
+        source_of(settings, plan.prepared.graph)
+    if settings.model.name not in REGISTRY:
+        try_model(plan, CPU)
+    for remark in plan.prepared.remarks(settings.basin):
+        cli.say(remark)
+    cli.say(
+        f"{settings.run_folder}: {ranks} ranks, batch {plan.sampler.lanes}, "
+        f"{plan.sampler.steps_per_epoch} steps per epoch, at most {settings.train.epochs} epochs"
+    )
+
+
+def _let_ranks_import(path: str) -> None:
+    """Ranks are new processes, and a user's module may be found only through this one's `sys.path`."""
+    if ":" not in path:
+        return
+    package = path.partition(":")[0].partition(".")[0]
+    if package == "__main__":
+        raise InputError(f"{path}: other processes cannot import from a notebook or script; move it to a .py file")
+    module = sys.modules.get(package)
+    if module is None:
+        return
+    folder = str(Path(next(iter(getattr(module, "__path__", [module.__file__])))).parent)
+    known = os.environ.get(OWN_CODE_VARIABLE, "").split(os.pathsep)
+    os.environ[OWN_CODE_VARIABLE] = os.pathsep.join(filter(None, dict.fromkeys([*known, folder])))
 
 
 def _submit(plans: dict[str, list[list[str]]], settings: Settings, per_node: int) -> None:

@@ -1,18 +1,14 @@
 """Turn a basin's raw files into a graph and time shards. Under srun or mpiexec, the ranks share the forcing."""
 
-import sys
-
-from hpc.errors import ClusterError
 from hpc.mpi import Team
 from pipeline import cli
 from pipeline.conf.load import split_arguments
-from pipeline.conf.settings import Settings
-from pipeline.errors import InputError
+from pipeline.conf.settings import PreparingSettings
 from pipeline.fetching.missing import require_raw_files
 from pipeline.sources.simulated import is_simulated
 
 
-def main(settings: Settings, arguments: list[str]) -> None:
+def main(settings: PreparingSettings, arguments: list[str]) -> None:
     if settings.launches:
         from pipeline.launch import launch
 
@@ -21,16 +17,10 @@ def main(settings: Settings, arguments: list[str]) -> None:
     from pipeline.preparation.network import PICTURE
     from pipeline.preparation.prepare import prepare
 
-    team = Team()
-    try:
-        prepare(settings.basin, split_arguments(arguments), settings.basin_folder, team, cli.say)
-    except (InputError, ClusterError, OSError):
-        if team.rank:  # rank 0 has the same error, and reports it
-            sys.exit(1)
-        raise
+    prepare(settings.basin, split_arguments(arguments), settings.basin_folder, Team(), cli.say)
     cli.say(f"before training, look at {settings.basin_folder / PICTURE}")
     cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if is_simulated(settings.basin) else ""))
 
 
 if __name__ == "__main__":
-    cli.run(__doc__, Settings, main)
+    cli.run(__doc__, PreparingSettings, main)

@@ -1,10 +1,13 @@
 """Prints docs/configuration.md from the schema."""
 
 import json
+from typing import Any
 
-from pipeline.conf.learning import Model, Train
-from pipeline.conf.load import flattened
-from pipeline.conf.recipes import RECIPES
+from pydantic import BaseModel
+
+from models import DEFAULT_MODEL, REGISTRY
+from models.settings import ModelSettings
+from pipeline.conf.load import flattened, for_model
 from pipeline.conf.schema import Key, keys
 from pipeline.conf.settings import Settings
 from pipeline.console import COMMANDS, command_module, settings_class
@@ -13,49 +16,72 @@ INTRODUCTION = """# Configuration
 
 `make docs` writes this page from the schema. Arguments are `key=value`, lists are `[a,b]`, and `null` unsets a key. An
 argument overrides the recipe, which overrides the basin file. Keys under `basin` are also those of the basin file.
-The defaults are those of the default model; [Recipes](#recipes) has the others'.
+Each model has [keys of its own](#keys-of-each-model), and its [recipes](#recipes) change some of the defaults below.
 """
 
 
+def _row(key: Key, *first_cells: str) -> str:
+    default = f"`{key.default}`" if key.default else ""
+    choices = ", ".join(f"`{choice}`" for choice in key.choices)
+    meaning = f"{key.meaning.replace('<', '&lt;')} {choices}".strip()
+    return f"| {' | '.join([*first_cells, f'`{key.name}`', default, meaning])} |"
+
+
 def _table(title: str, listed: list[Key]) -> str:
-    rows = [
-        f"| `{key.name}` | {f'`{key.default}`' * bool(key.default)} | "
-        + " ".join(filter(None, [key.meaning.replace("<", "&lt;"), ", ".join(f"`{choice}`" for choice in key.choices)]))
-        + " |"
-        for key in listed
-    ]
-    return "\n".join([f"## {title}\n", "| key | default | meaning |", "|---|---|---|", *rows, ""])
+    return "\n".join([f"## {title}\n", "| key | default | meaning |", "|---|---|---|", *map(_row, listed), ""])
 
 
-def _recipes() -> str:
-    schema = flattened({"model": Model().model_dump(), "train": Train().model_dump()})
-    shown = schema | flattened(RECIPES["default"].get(Model().name, {}))
-    rows: dict[tuple[str, str], list[str]] = {}
-    for recipe, by_model in RECIPES.items():
-        for model in keys(Model)[0].choices:
-            own = {key: v for key, v in (schema | flattened(by_model.get(model, {}))).items() if shown.get(key) != v}
-            if own:
-                text = " ".join(f"`{key}={json.dumps(value).replace(chr(34), '')}`" for key, value in own.items())
-                rows.setdefault((recipe, text), []).append(model)
-    lines = [f"| {recipe} | {', '.join(models)} | {text} |" for (recipe, text), models in rows.items()]
-    return "\n".join(["## Recipes\n", "| recipe | models | where it differs from the above |", "|---|---|---|", *lines])
-
-
-def reference() -> str:
-    common = keys(Settings)
-    sections: dict[str, list[Key]] = {}
-    for key in common:
+def _common_sections() -> dict[str, list[Key]]:
+    sections: dict[str, list[Key]] = {"General": []}
+    for key in keys(Settings):
         parts = key.name.split(".")
         depth = 2 if parts[0] == "basin" and len(parts) > 2 and parts[1] not in ("periods", "window") else 1
         sections.setdefault(".".join(parts[:depth]) if len(parts) > 1 else "General", []).append(key)
-    names = {key.name for key in common}
+    return sections
+
+
+def _command_sections() -> dict[str, list[Key]]:
+    common = {key.name for key in keys(Settings)}
+    sections = {}
     for command in COMMANDS:
-        if own := [key for key in keys(settings_class(command_module(command))) if key.name not in names]:
+        if own := [key for key in keys(settings_class(command_module(command))) if key.name not in common]:
             sections[f"Only for {command}"] = own
-    general = sections.pop("General")
+    return sections
+
+
+def _schema_and_recipe(model: str, recipe: str) -> tuple[type[BaseModel], dict[str, Any]]:
+    return for_model(Settings, {"model": model, "recipe": recipe})
+
+
+def _model_keys() -> str:
+    """A key that several models have, with the same default, takes one row."""
+    common = [key for key in keys(Settings) if key.name.removeprefix("model.") in ModelSettings.model_fields]
+    models_by_key: dict[Key, list[str]] = {}
+    for model in dict.fromkeys([DEFAULT_MODEL, *REGISTRY]):
+        for key in keys(_schema_and_recipe(model, "default")[0]):
+            if key.name.startswith("model.") and key.name != "model.name" and key not in common:
+                models_by_key.setdefault(key, []).append(model)
+    rows = [_row(key, ", ".join(models)) for key, models in models_by_key.items()]
     return "\n".join(
-        [INTRODUCTION, _table("General", general), *(_table(*item) for item in sections.items()), _recipes()]
+        ["## Keys of each model\n", "| models | key | default | meaning |", "|---|---|---|---|", *rows, ""]
     )
+
+
+def _recipes() -> str:
+    models_by_recipe: dict[tuple[str, str], list[str]] = {}
+    for recipe in ("default", "paper"):
+        for model in REGISTRY:
+            values = flattened(_schema_and_recipe(model, recipe)[1])
+            text = " ".join(f"`{key}={json.dumps(value).replace(chr(34), '')}`" for key, value in values.items())
+            if text:
+                models_by_recipe.setdefault((recipe, text), []).append(model)
+    rows = [f"| {recipe} | {', '.join(models)} | {text} |" for (recipe, text), models in models_by_recipe.items()]
+    return "\n".join(["## Recipes\n", "| recipe | models | what it sets |", "|---|---|---|", *rows])
+
+
+def reference() -> str:
+    tables = [_table(title, listed) for title, listed in (_common_sections() | _command_sections()).items()]
+    return "\n".join([INTRODUCTION, *tables, _model_keys(), _recipes()])
 
 
 if __name__ == "__main__":

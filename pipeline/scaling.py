@@ -5,7 +5,7 @@ from pipeline.conf.settings import ScalingSettings
 
 
 def main(settings: ScalingSettings, arguments: list[str]) -> None:
-    from pipeline.scaling_sweep import run_sweep
+    from pipeline.benchmark.scaling_sweep import run_sweep
 
     run_sweep(settings, arguments)
 

@@ -1,14 +1,14 @@
 """Write simulated raw files: all of a made-up basin's (demo, crb_sim, dsmrb_sim), or series on a real one's terrain."""
 
 from pipeline import cli
-from pipeline.conf.settings import Settings
+from pipeline.conf.settings import PreparingSettings
 
 
-def main(settings: Settings, _: list[str]) -> None:
+def main(settings: PreparingSettings, _: list[str]) -> None:
     from pipeline.simulation.raw_files import simulate
 
     cli.say(f"wrote simulated raw files to {simulate(settings.basin, cli.say)}")
 
 
 if __name__ == "__main__":
-    cli.run(__doc__, Settings, main)
+    cli.run(__doc__, PreparingSettings, main)

@@ -1,10 +1,10 @@
 """Submit preprocess, train and evaluate as Slurm jobs that depend on each other."""
 
 from pipeline import cli
-from pipeline.conf.settings import Settings
+from pipeline.conf.settings import PreparingSettings
 
 
-def main(settings: Settings, arguments: list[str]) -> None:
+def main(settings: PreparingSettings, arguments: list[str]) -> None:
     from pipeline.launch import launch
 
     launcher = "local" if settings.launcher == "local" else "slurm"
@@ -12,4 +12,4 @@ def main(settings: Settings, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(__doc__, Settings, main)
+    cli.run(__doc__, PreparingSettings, main)

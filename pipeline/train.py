@@ -1,5 +1,6 @@
 """Train a model: alone, under torchrun or srun, or with launcher=local or launcher=slurm. A rerun resumes."""
 
+import functools
 import signal
 
 from hpc.shutdown import leave
@@ -7,18 +8,22 @@ from hpc.signals import StopRequest, requeue
 from pipeline import cli
 from pipeline.conf.settings import Settings
 
+PERIOD_KEYS = ("basin.periods", "basin.months")
 
-def main(settings: Settings, arguments: list[str]) -> None:
+
+def main(settings: Settings, arguments: list[str], stop: StopRequest | None = None) -> None:
     if settings.launches:
         from pipeline.launch import launch
 
+        signal.signal(signal.SIGTERM, signal.SIG_DFL)  # there is nothing to save here
         return launch(["train"], settings, arguments)
-    stop = StopRequest()  # before torch, whose import takes long enough to be hit by a signal
+    stop = stop or StopRequest()
     from hpc.group import process_group
-    from pipeline.training.trainer import train
+    from pipeline.training.engine import train
 
+    period_arguments = [text for text in cli.arguments_in_force(arguments) if text.startswith(PERIOD_KEYS)]
     with process_group(settings.device, settings.timeout_minutes) as group:
-        finished = train(settings, group, stop, cli.say)
+        finished = train(settings, period_arguments, group, stop)
         if not finished:
             group.from_first(lambda: cli.say(requeue()))
     if not finished:
@@ -26,4 +31,5 @@ def main(settings: Settings, arguments: list[str]) -> None:
 
 
 if __name__ == "__main__":
-    cli.run(__doc__, Settings, main)
+    # Listen from the start: importing the model takes long enough to be hit by a signal.
+    cli.run(__doc__, Settings, functools.partial(main, stop=StopRequest()))

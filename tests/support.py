@@ -18,9 +18,12 @@ import torch
 import xarray as xr
 from affine import Affine
 
+from hpc.group import Group
 from pipeline import api
 from pipeline.conf.load import load
 from pipeline.conf.settings import Settings
+from pipeline.training.engine import Trainer
+from pipeline.training.run import plan_run, prepared_for
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -54,10 +57,12 @@ def call(command, *arguments):
     api.run(command, *map(str, arguments))
 
 
+def run(*command, **options):
+    return subprocess.run(list(map(str, command)), capture_output=True, text=True, timeout=600, **options)
+
+
 def python(*arguments, **options):
-    return subprocess.run(
-        [sys.executable, *map(str, arguments)], capture_output=True, text=True, timeout=600, **options
-    )
+    return run(sys.executable, *arguments, **options)
 
 
 @contextlib.contextmanager
@@ -71,6 +76,22 @@ def started(*arguments, log):
         with contextlib.suppress(ProcessLookupError):
             os.killpg(process.pid, signal.SIGKILL)
         process.wait()
+
+
+@contextlib.contextmanager
+def stopped_at(step, number=signal.SIGTERM):
+    """Training inside the block gets a signal once it has taken so many steps, and must then stop."""
+    take_step = Trainer.step
+
+    def signalling(self, *arguments, **options):
+        if self.done_steps == step:
+            os.kill(os.getpid(), number)
+        return take_step(self, *arguments, **options)
+
+    with pytest.MonkeyPatch.context() as patch, pytest.raises(SystemExit, match="143"):
+        patch.setattr(Trainer, "step", signalling)
+        patch.delenv("SLURM_JOB_ID", raising=False)
+        yield
 
 
 def wait_for(condition, seconds=180, poll=0.05):
@@ -107,6 +128,14 @@ class Site:
 
     def settings(self, *arguments):
         return load(Settings, [*self.arguments, *arguments])
+
+    def trainer(self, *arguments, rank=0, ranks=1):
+        """A new run's state on one of several ranks, which need not exist."""
+        settings = self.settings(*arguments)
+        plan = plan_run(settings, prepared_for(settings), Group(0, ranks, torch.device("cpu")), None)
+        trainer = Trainer(plan, Group(0, ranks, torch.device("cpu")))
+        trainer.group = Group(rank, ranks, torch.device("cpu"))
+        return trainer
 
     def copy(self, root):
         shutil.copytree(self.root, root)

@@ -1,42 +1,43 @@
 """GCRNN (Zanfei et al. 2022): graph convolutions at each step, then an LSTM along each gauge's series."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from models.dropout import Dropout
-from models.graph_convolution import Propagate, basin_adjacency
-from models.heads import Anchor, Predictor, predict
-from models.interface import Inputs, Network
+from models.interface import Batch, Forecast, Shape
+from models.layers.dropout import Dropout
+from models.layers.graph_convolution import symmetric_graph
+from models.layers.heads import Anchor, Predictor
+from models.settings import Count
+from models.window import PaperModel, WithDropout
+
+SELF_LOOPS = True
 
 
-class Gcrnn(nn.Module):
+class Gcrnn(PaperModel):
     """The LSTM also reads the gauge's own series, which the convolutions blur with those of its neighbours."""
 
-    gauge_node: Tensor
+    class Config(WithDropout):
+        layers: Count = 2
+        """Graph convolutions."""
 
-    def __init__(
-        self,
-        network: Network,
-        channels: int,
-        past: int,
-        future: int,
-        width: int,
-        layers: int,
-        dropout: float,
-        anchor: bool,
-    ) -> None:
-        super().__init__()
-        self.register_buffer("gauge_node", network.gauge_node, persistent=False)
-        self.propagate = Propagate(basin_adjacency(network), "symmetric", self_loops=True)
-        self.layers = nn.ModuleList(nn.Linear(size, width) for size in [channels + 2] + [width] * (layers - 1))
-        self.dropout, self.lstm = Dropout(dropout), nn.LSTM(width + channels + 2, width, batch_first=True)
-        self.predictor, self.anchor = Predictor(future, width), Anchor(future) if anchor else None
+    def __init__(self, config: Config, shape: Shape) -> None:
+        super().__init__(config, shape)
+        width = config.width
+        self.layers = nn.ModuleList([nn.Linear(self.past_channels, width)])
+        self.layers.extend(nn.Linear(width, width) for _ in range(config.layers - 1))
+        self.dropout = Dropout(config.dropout)
+        self.lstm = nn.LSTM(width + self.past_channels, width, batch_first=True)
+        self.predictor = Predictor(self.ahead_channels, shape.future, width)
+        self.anchor = Anchor(shape.future, config.anchor)
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        x = series = inputs.node_series(self.gauge_node)
+    def forward(self, batch: Batch) -> Forecast:
+        gauge_node = batch.network.gauge_node
+        propagate = batch.network.derived(symmetric_graph, SELF_LOOPS)
+        x = series = batch.node_series()
         for layer in self.layers:
-            x = layer(self.propagate(x)).relu()
-        at_gauges = torch.cat([self.dropout(x[self.gauge_node]), series[self.gauge_node]], -1)
+            x = layer(propagate(x)).relu()
+        at_gauges = torch.cat([self.dropout(x[gauge_node]), series[gauge_node]], -1)
         with torch.autocast(x.device.type, enabled=False):
-            state = self.lstm(at_gauges.flatten(0, 1))[0][:, -1].unflatten(0, at_gauges.shape[:2])
-        return predict(self.predictor, self.anchor, state, inputs)
+            states, _ = self.lstm(at_gauges.flatten(0, 1))
+        state = states[:, -1].unflatten(0, at_gauges.shape[:2])
+        return self.anchor.forecast(self.predictor(state, self.ahead(batch)), batch.discharge)

@@ -1,45 +1,56 @@
 """Graph WaveNet (Wu et al. 2019): gated dilated convolutions, and diffusion on the given and on a learned graph."""
 
 import torch
-from torch import Tensor, nn
+from torch import nn
 
-from models.baselines.dilated import depth, paired
-from models.dropout import Dropout
-from models.graph_convolution import Diffusion, basin_adjacency
-from models.heads import Anchor, Predictor, predict
-from models.interface import Inputs, Network
+from models.interface import Batch, Forecast, Shape
+from models.layers.dilated import depth, paired
+from models.layers.dropout import Dropout
+from models.layers.graph_convolution import Diffusion, random_walks
+from models.layers.heads import Anchor, Predictor
+from models.settings import ModelError
+from models.window import PaperModel, WithDropout
+
+MOST_NODES = 20_000  # the learned graph is dense
+NODE_VECTOR_SIZE = 10
 
 
-class GraphWaveNet(nn.Module):
+class GraphWaveNet(PaperModel):
     """Layer normalisation replaces batch normalisation, whose result would depend on the number of ranks."""
 
-    most_nodes = 20_000  # the learned graph is dense
-    gauge_node: Tensor
+    class Config(WithDropout):
+        pass
 
-    def __init__(
-        self, network: Network, channels: int, past: int, future: int, width: int, dropout: float, anchor: bool
-    ) -> None:
-        super().__init__()
-        self.register_buffer("gauge_node", network.gauge_node, persistent=False)
-        graph, layers = basin_adjacency(network), range(depth(past))
-        self.node_vectors = nn.Parameter(torch.randn(2, len(graph), 10))
-        self.embed, self.dropout = nn.Linear(channels + 2, width), Dropout(dropout)
-        self.gated = nn.ModuleList(nn.Linear(2 * width, 2 * width) for _ in layers)
-        self.diffusions = nn.ModuleList(Diffusion(graph, width, width, dense=True) for _ in layers)
-        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in layers)
-        self.skip = nn.Sequential(
-            nn.Linear((len(layers) + 1) * width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width)
-        )
-        self.predictor, self.anchor = Predictor(future, width), Anchor(future) if anchor else None
+    tied_weights = ("node_vectors",)
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        learned = (self.node_vectors[0] @ self.node_vectors[1].T).relu().softmax(-1)
-        x, skips = self.embed(inputs.node_series(self.gauge_node)), []
+    def __init__(self, config: Config, shape: Shape) -> None:
+        super().__init__(config, shape)
+        if shape.nodes > MOST_NODES:
+            raise ModelError(f"takes at most {MOST_NODES:,} nodes, not {shape.nodes:,}; raise basin.terrain.cell_km")
+        width = config.width
+        layers = depth(shape.past)
+        self.node_vectors = nn.Parameter(torch.randn(2, shape.nodes, NODE_VECTOR_SIZE))
+        self.embed = nn.Linear(self.past_channels, width)
+        self.dropout = Dropout(config.dropout)
+        self.gated = nn.ModuleList(nn.Linear(2 * width, 2 * width) for _ in range(layers))
+        self.diffusions = nn.ModuleList(Diffusion(width, width, dense=True) for _ in range(layers))
+        self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in range(layers))
+        self.skip = nn.Sequential(nn.Linear((layers + 1) * width, 4 * width), nn.ReLU(), nn.Linear(4 * width, width))
+        self.predictor = Predictor(self.ahead_channels, shape.future, width)
+        self.anchor = Anchor(shape.future, config.anchor)
+
+    def forward(self, batch: Batch) -> Forecast:
+        gauge_node = batch.network.gauge_node
+        walks = batch.network.derived(random_walks)
+        learned_graph = (self.node_vectors[0] @ self.node_vectors[1].T).relu().softmax(-1)
+        x = self.embed(batch.node_series())
+        skips = []
         for gated, diffusion, norm in zip(self.gated, self.diffusions, self.norms, strict=True):
-            x = paired(x)
-            signal, gate = gated(x).chunk(2, -1)
+            pairs = paired(x)
+            signal, gate = gated(pairs).chunk(2, -1)
             hidden = signal.tanh() * gate.sigmoid()
-            skips.append(hidden[self.gauge_node, :, -1])
-            x = norm(self.dropout(diffusion(hidden, learned)) + x.chunk(2, -1)[1])
-        state = self.skip(torch.cat([*skips, x[self.gauge_node, :, -1]], -1))
-        return predict(self.predictor, self.anchor, state, inputs)
+            skips.append(hidden[gauge_node, :, -1])
+            later_of_pair = pairs.chunk(2, -1)[1]
+            x = norm(self.dropout(diffusion(hidden, walks, learned_graph)) + later_of_pair)
+        state = self.skip(torch.cat([*skips, x[gauge_node, :, -1]], -1))
+        return self.anchor.forecast(self.predictor(state, self.ahead(batch)), batch.discharge)

@@ -3,35 +3,50 @@
 import torch
 from torch import Tensor, nn
 
-from models.dropout import Dropout
-from models.heads import Anchor
-from models.interface import Inputs, Network
+from models.interface import Batch, Forecast, Shape
+from models.layers.dropout import Dropout
+from models.layers.embedding import AttributeEmbedding
+from models.layers.heads import Anchor
+from models.window import PaperModel, WithDropout
+
+GAUGE_VECTOR_SIZE = 4
+FORGET_BIAS = 3  # starts the cells remembering
 
 
-class SequenceLstm(nn.Module):
-    """One LSTM reads the past, and a second goes on from its state over the forecast rain."""
+class SequenceLstm(PaperModel):
+    """One LSTM reads the past, and a second goes on from its state over the forecast rain.
 
-    lumped = True
+    Both also read a vector that describes the catchment: a learned one, plus a map of the basin's attributes.
+    """
 
-    def __init__(
-        self, network: Network, channels: int, past: int, future: int, width: int, dropout: float, anchor: bool
-    ) -> None:
-        super().__init__()
-        # A learned vector stands for each catchment's static attributes.
-        self.gauge = nn.Parameter(0.1 * torch.randn(len(network.gauge_node), 1, 4))
-        self.encoder = nn.LSTM(channels + 2 + 4, width, batch_first=True)
-        self.decoder = nn.LSTM(1 + 4, width, batch_first=True)
+    class Config(WithDropout):
+        pass
+
+    forcing_at = "catchments"
+    tied_weights = ("gauge",)
+
+    def __init__(self, config: Config, shape: Shape) -> None:
+        super().__init__(config, shape)
+        width = config.width
+        self.gauge = nn.Parameter(0.1 * torch.randn(shape.gauges, 1, GAUGE_VECTOR_SIZE))
+        self.encoder = nn.LSTM(self.past_channels + GAUGE_VECTOR_SIZE, width, batch_first=True)
+        self.decoder = nn.LSTM(self.ahead_channels + GAUGE_VECTOR_SIZE, width, batch_first=True)
         for lstm in (self.encoder, self.decoder):
-            nn.init.constant_(lstm.get_parameter("bias_hh_l0")[width : 2 * width], 3)  # start by remembering
-        self.dropout, self.output = Dropout(dropout), nn.Linear(width, 1)
-        self.anchor = Anchor(future) if anchor else None
+            nn.init.constant_(lstm.get_parameter("bias_hh_l0")[width : 2 * width], FORGET_BIAS)
+        self.dropout = Dropout(config.dropout)
+        self.output = nn.Linear(width, 1)
+        self.anchor = Anchor(shape.future, config.anchor)
+        self.attributes = AttributeEmbedding(shape.attributes, GAUGE_VECTOR_SIZE)
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        past, ahead = (
-            torch.cat([series, self.gauge.expand(*series.shape[:3], -1)], -1).flatten(0, 1)
-            for series in (inputs.gauge_series(), inputs.future_rain.mT[..., None])
-        )
-        with torch.autocast(past.device.type, enabled=False):
-            decoded, _ = self.decoder(ahead, self.encoder(past)[1])
-            forecast = self.output(self.dropout(decoded)).view_as(inputs.future_rain.mT)
-        return forecast if self.anchor is None else self.anchor(forecast, inputs.discharge[:, -1])
+    def forward(self, batch: Batch) -> Forecast:
+        with torch.autocast(batch.forcing.device.type, enabled=False):  # bf16 would round a forecast to two digits
+            catchment = self.gauge + self.attributes(batch.network.gauge_attributes)[:, None]
+
+            def described(series: Tensor) -> Tensor:
+                """From (batch, gauges, steps, channels) to one sequence for each sample and gauge."""
+                return torch.cat([series, catchment.expand(*series.shape[:3], -1)], -1).flatten(0, 1)
+
+            _, state = self.encoder(described(batch.gauge_series()))
+            decoded, _ = self.decoder(described(self.ahead(batch).transpose(1, 2)), state)
+            flow = self.output(self.dropout(decoded)).view(len(batch), -1, self.shape.future)
+        return self.anchor.forecast(flow, batch.discharge)

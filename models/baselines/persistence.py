@@ -1,16 +1,18 @@
 """The latest observation, at every lead."""
 
-from torch import Tensor, nn
+from typing import Any, ClassVar
 
-from models.interface import Inputs, Network
+from models.interface import Batch, Forecast
+from models.window import PaperModel
 
 
-class Persistence(nn.Module):
-    lumped = True
+class Persistence(PaperModel):
+    forcing_at = "catchments"
+    # There is nothing to learn, and the log scale would cap a record flood.
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {
+        "default": {"model": {"forcing": ["rain"]}, "train": {"epochs": 1, "epoch_steps": 1, "scaling": "linear"}}
+    }
 
-    def __init__(self, network: Network, channels: int, past: int, future: int) -> None:
-        super().__init__()
-        self.future = future
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        return inputs.discharge[:, -1, :, None].expand(-1, -1, self.future)
+    def forward(self, batch: Batch) -> Forecast:
+        latest = batch.discharge[:, -1:, :, None]
+        return Forecast(latest.expand(-1, -1, -1, self.shape.future))

@@ -1,40 +1,49 @@
 """STGCN-WAVE: the blocks of STGCN (Yu et al. 2018) with dilated temporal convolutions."""
 
+import math
+
 from torch import Tensor, nn
 
-from models.baselines.dilated import depth, paired
-from models.dropout import Dropout
-from models.graph_convolution import Chebyshev, basin_adjacency
-from models.heads import Anchor, Predictor, predict
-from models.interface import Inputs, Network
+from models.interface import Batch, Forecast, Shape
+from models.layers.dilated import depth, paired
+from models.layers.dropout import Dropout
+from models.layers.graph_convolution import Chebyshev, symmetric_graph
+from models.layers.heads import Anchor, Predictor
+from models.window import PaperModel, WithDropout
 
 
-class StgcnWave(nn.Module):
+class StgcnWave(PaperModel):
     """A block is a gated temporal convolution, a Chebyshev convolution and a second temporal one, all residual."""
 
-    gauge_node: Tensor
+    class Config(WithDropout):
+        pass
 
-    def __init__(
-        self, network: Network, channels: int, past: int, future: int, width: int, dropout: float, anchor: bool
-    ) -> None:
-        super().__init__()
-        self.register_buffer("gauge_node", network.gauge_node, persistent=False)
-        graph, blocks = basin_adjacency(network), range(-(-depth(past) // 2))
-        self.embed, self.dropout = nn.Linear(channels + 2, width), Dropout(dropout)
-        self.before, self.after = (nn.ModuleList(nn.Linear(2 * width, 2 * width) for _ in blocks) for _ in range(2))
-        self.spatial = nn.ModuleList(Chebyshev(graph, width, width) for _ in blocks)
+    def __init__(self, config: Config, shape: Shape) -> None:
+        super().__init__(config, shape)
+        width = config.width
+        blocks = range(math.ceil(depth(shape.past) / 2))
+        self.embed = nn.Linear(self.past_channels, width)
+        self.dropout = Dropout(config.dropout)
+        self.before = nn.ModuleList(nn.Linear(2 * width, 2 * width) for _ in blocks)
+        self.after = nn.ModuleList(nn.Linear(2 * width, 2 * width) for _ in blocks)
+        self.spatial = nn.ModuleList(Chebyshev(width, width) for _ in blocks)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for _ in blocks)
-        self.predictor, self.anchor = Predictor(future, width), Anchor(future) if anchor else None
+        self.predictor = Predictor(self.ahead_channels, shape.future, width)
+        self.anchor = Anchor(shape.future, config.anchor)
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        x = self.embed(inputs.node_series(self.gauge_node))
+    def forward(self, batch: Batch) -> Forecast:
+        graph = batch.network.derived(symmetric_graph)
+        x = self.embed(batch.node_series())
         for before, spatial, after, norm in zip(self.before, self.spatial, self.after, self.norms, strict=True):
-            x = self._temporal(before, x)
-            x = norm(self._temporal(after, x + self.dropout(spatial(x).relu())))
-        return predict(self.predictor, self.anchor, x[self.gauge_node, :, -1], inputs)
+            x = _gated_convolution(before, x)
+            x = x + self.dropout(spatial(x, graph).relu())
+            x = norm(_gated_convolution(after, x))
+        flow = self.predictor(x[batch.network.gauge_node, :, -1], self.ahead(batch))
+        return self.anchor.forecast(flow, batch.discharge)
 
-    @staticmethod
-    def _temporal(convolution: nn.Module, x: Tensor) -> Tensor:
-        pairs = paired(x)
-        signal, gate = convolution(pairs).chunk(2, -1)
-        return (signal + pairs.chunk(2, -1)[1]) * gate.sigmoid()
+
+def _gated_convolution(convolution: nn.Module, x: Tensor) -> Tensor:
+    pairs = paired(x)
+    signal, gate = convolution(pairs).chunk(2, -1)
+    later_of_pair = pairs.chunk(2, -1)[1]
+    return (signal + later_of_pair) * gate.sigmoid()

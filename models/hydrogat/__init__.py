@@ -1,5 +1,1 @@
 """HydroGAT: a temporal transformer per node, then GRU-GAT routing on flow and catchment edges."""
-
-from models.hydrogat.model import HydroGat
-
-__all__ = ["HydroGat"]

@@ -3,14 +3,15 @@
 import torch
 from torch import Tensor, nn
 
-from models.graph_convolution import Chebyshev, adjacency
+from models.layers.graph_convolution import Chebyshev, Propagate
 
 LEAST_PROXIMITY = 0.05
 
 
 def proximity(downstream: Tensor, to_outlet_km: Tensor) -> Tensor:
     """Section 4.4.1: a weight for each node's outgoing edge, from 1 for the shortest to 0.05 for the longest."""
-    linked, weight = downstream >= 0, torch.ones(len(downstream))
+    linked = downstream >= 0
+    weight = torch.ones(len(downstream))
     length = (to_outlet_km - to_outlet_km[downstream])[linked].float()
     if len(length.unique()) > 1:
         weight[linked] = 1 - (1 - LEAST_PROXIMITY) * (length - length.min()) / (length.max() - length.min())
@@ -37,21 +38,22 @@ class NaiveEncoder(nn.Module):
 class ChebGru(nn.Module):
     """Section 4.4.3: `GruGat` with Chebyshev convolutions, and the same methods."""
 
-    def __init__(self, downstream: Tensor, width: int, edge_weight: Tensor | None) -> None:
+    def __init__(self, width: int) -> None:
         super().__init__()
-        graph = adjacency(downstream, edge_weight)
-        self.gates, self.candidate = Chebyshev(graph, width, 2 * width), Chebyshev(graph, 2 * width, width)
+        self.gates = Chebyshev(width, 2 * width)
+        self.candidate = Chebyshev(2 * width, width)
 
-    def drives(self, encoded: Tensor) -> list[tuple[Tensor, Tensor]]:
-        return list(zip(encoded.unbind(1), self.gates(encoded).sigmoid().unbind(1), strict=True))
+    def drives(self, encoded: Tensor, graph: Propagate) -> list[tuple[Tensor, Tensor]]:
+        return list(zip(encoded.unbind(1), self.gates(encoded, graph).sigmoid().unbind(1), strict=True))
 
     def state_half(self) -> None:
         """Nothing is shared between steps."""
 
-    def forward(self, drive: tuple[Tensor, Tensor], state: Tensor, _: None) -> Tensor:
+    def forward(self, drive: tuple[Tensor, Tensor], state: Tensor, _: None, graph: Propagate) -> Tensor:
         embedding, gates = drive
         update, reset = gates.chunk(2, -1)
-        return state + update * (self.candidate(torch.cat([embedding, reset * state], -1)).tanh() - state)
+        candidate = self.candidate(torch.cat([embedding, reset * state], -1), graph).tanh()
+        return state + update * (candidate - state)
 
 
 class MlpFusion(nn.Module):

@@ -4,9 +4,9 @@ import torch
 from torch import Tensor, nn
 
 from models import kernels
-from models.dropout import Dropout
 from models.kernels.layer import FeedForward, Layer
-from models.positions import positions
+from models.layers.dropout import Dropout
+from models.layers.positions import positions
 
 
 class TemporalEncoder(nn.Module):
@@ -55,7 +55,7 @@ class TemporalEncoder(nn.Module):
         parts = (self.merge, self.attention_norm, self.expand, self.contract, self.output_norm)
         after = FeedForward(*(weight for part in parts for weight in (part.weight, part.bias)))
         layer = Layer(project, offset, offset.new_zeros(self.heads, self.window), after)
-        return kernels.encode(series, layer, self.dropout.dropped * self.training)
+        return kernels.encode(series, layer, self.dropout.dropped if self.training else 0)
 
     def _attend(self, series: Tensor) -> Tensor:
         count, past, channels = series.shape

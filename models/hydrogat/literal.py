@@ -1,90 +1,108 @@
-"""HydroGAT as the paper writes it, on DGL: the plain twin that tests hold `HydroGat` to. Needs the `dgl` extra."""
+"""HydroGAT as its paper states it: its graph in DGL, and its equations written the direct way on PyTorch Geometric.
 
-import dgl
+The model is the speed baseline of `thalweg bench`. It makes one GATConv call per gate, branch and hour, as Algorithm 1
+reads. It leaves out the precipitation-aware attention bias, which could only make it slower.
+
+Both libraries are optional, so each is imported where it is used.
+"""
+
+from typing import Any
+
 import torch
-from dgl.nn import GATConv
 from torch import Tensor, nn
 
-from models.hydrogat.encoder import TemporalEncoder
-from models.hydrogat.model import HydroGat
-from models.hydrogat.routing import GatWeights, GruGat
-from models.interface import Inputs, Network
+from models.interface import Network
+
+HOURS_IN = HOURS_OUT = 72
+WINDOW, WIDTH, HEADS, FEED_FORWARD, DROPOUT = 24, 32, 2, 128, 0.1
 
 
-def heterograph(network: Network) -> dgl.DGLGraph:
-    """One node type, `node`, with `flow` and `catchment` edges pointing downstream."""
+def replicate(edges: Tensor, count: int, batch: int) -> Tensor:
+    """Add self-loops and lay `batch` copies of the graph side by side."""
+    edges = torch.cat([edges, torch.arange(count).expand(2, -1)], 1)
+    return torch.cat([edges + i * count for i in range(batch)], 1)
+
+
+class GruGat(nn.Module):
+    def __init__(self) -> None:
+        from torch_geometric.nn import GATConv
+
+        super().__init__()
+        self.update, self.reset, self.candidate = (
+            GATConv(size, WIDTH // HEADS, heads=HEADS, add_self_loops=False) for size in (WIDTH, WIDTH, 2 * WIDTH)
+        )
+
+    def forward(self, e: Tensor, h: Tensor, edges: Tensor) -> Tensor:
+        z = self.update(e, edges).sigmoid()
+        r = self.reset(e, edges).sigmoid()
+        c = self.candidate(torch.cat([e, r * h], -1), edges).tanh()
+        return (1 - z) * h + z * c
+
+
+class LiteralHydroGat(nn.Module):
+    """Built for one batch size, on a tree whose outlet is node 0 and gauge 0."""
+
+    sites: Tensor
+    position: Tensor
+
+    def __init__(self, network: Network, batch: int) -> None:
+        super().__init__()
+        down, sites = network.downstream, network.gauge_node
+        links = torch.stack([torch.arange(1, len(sites)), network.gauge_downstream[1:]])
+        nodes = len(down)
+        flow = torch.stack([torch.arange(1, nodes), down[1:]])
+        self.series = (batch * nodes, batch * len(sites))
+        self.register_buffer("flow_edges", replicate(flow, nodes, batch))
+        self.register_buffer("gauge_edges", replicate(links, len(sites), batch))
+        self.register_buffer("sites", torch.cat([sites + i * nodes for i in range(batch)]))
+        hour = torch.arange(HOURS_IN)
+        angle = hour[:, None] / 10000 ** (torch.arange(0, WIDTH, 2) / WIDTH)
+        self.register_buffer("position", torch.stack([angle.sin(), angle.cos()], -1).flatten(1))
+        age = hour[:, None] - hour
+        self.register_buffer("hidden", (age < 0) | (age >= WINDOW))
+        self.embed = nn.Linear(2, WIDTH)
+        self.encoder = nn.TransformerEncoderLayer(WIDTH, HEADS, FEED_FORWARD, DROPOUT, batch_first=True)
+        self.encoder.self_attn.dropout = 0.0
+        self.flow, self.catchment = GruGat(), GruGat()
+        self.alpha = nn.Parameter(torch.zeros(HEADS))
+        self.rain = nn.Conv1d(1, WIDTH, HOURS_OUT)
+        self.lead = nn.Parameter(torch.randn(WIDTH, HOURS_OUT))
+        self.head = nn.Sequential(nn.Conv1d(2 * WIDTH, WIDTH, 1), nn.ReLU(), nn.Conv1d(WIDTH, 1, 1))
+
+    def random_sample(self, device: str) -> tuple[tuple[Tensor, Tensor], Tensor]:
+        """The arguments of `forward`, and a target."""
+        at_nodes, at_gauges = self.series
+        rain, target = torch.rand(2, at_gauges, HOURS_OUT, device=device)
+        return (torch.rand(at_nodes, HOURS_IN, 2, device=device), rain), target
+
+    def encode(self, past: Tensor) -> Tensor:
+        return self.encoder(self.embed(past) + self.position, src_mask=self.hidden)
+
+    def predict(self, state: Tensor, rain: Tensor) -> Tensor:
+        state = state[:, :, None].expand(-1, -1, HOURS_OUT)
+        ahead = self.rain(nn.functional.pad(rain[:, None], (HOURS_OUT - 1, 0))) + self.lead
+        return self.head(torch.cat([state, ahead], 1))[:, 0]
+
+    def forward(self, past: Tensor, rain: Tensor) -> Tensor:
+        """past: (batch * nodes, hours in, 2); rain: (batch * gauges, hours out)."""
+        alpha = self.alpha.sigmoid().repeat_interleave(WIDTH // HEADS)
+        h = past.new_zeros(len(past), WIDTH)
+        for e in self.encode(past).unbind(1):
+            by_flow = self.flow(e, h, self.flow_edges)
+            by_gauge = self.catchment(e[self.sites], h[self.sites], self.gauge_edges)
+            h = by_flow.index_copy(0, self.sites, alpha * by_flow[self.sites] + (1 - alpha) * by_gauge)
+        return self.predict(h[self.sites], rain)
+
+
+def heterograph(network: Network) -> Any:
+    """A DGL graph with one node type, `node`, and `flow` and `catchment` edges that point downstream."""
+    import dgl
+
     flowing = (network.downstream >= 0).nonzero()[:, 0]
     linked = network.gauge_downstream >= 0
+    gauge_below = network.gauge_node[network.gauge_downstream[linked]]
     edges = {
         ("node", "flow", "node"): (flowing, network.downstream[flowing]),
-        ("node", "catchment", "node"): (
-            network.gauge_node[linked],
-            network.gauge_node[network.gauge_downstream[linked]],
-        ),
+        ("node", "catchment", "node"): (network.gauge_node[linked], gauge_below),
     }
     return dgl.heterograph(edges, {"node": len(network.downstream)})
-
-
-class LiteralHydroGat(HydroGat):
-    """The same parameters as `HydroGat`: dense attention, and one `GATConv` call per gate, branch and step."""
-
-    encoder: TemporalEncoder
-    flow: GruGat
-    catchment: GruGat
-    alpha: nn.Parameter
-
-    def forward(self, inputs: Inputs) -> Tensor:
-        graph = heterograph(self._network())
-        flow = dgl.add_self_loop(graph["flow"])
-        catchment = dgl.add_self_loop(dgl.node_subgraph(graph["catchment"], self.gauge_node))
-        alpha = self.alpha.sigmoid().repeat_interleave(self.encoder.embed.out_features // len(self.alpha))
-        gauges = self.gauge_node
-        forecasts = []
-        for sample, series in enumerate(inputs.node_series(gauges).unbind(1)):
-            encoded = self._encode_densely(series)
-            state = torch.zeros_like(encoded[:, 0])
-            for embedding in encoded.unbind(1):
-                by_flow = _gru_gat(self.flow, flow, embedding, state)
-                by_catchment = _gru_gat(self.catchment, catchment, embedding[gauges], state[gauges])
-                state = by_flow.index_copy(0, gauges, alpha * by_flow[gauges] + (1 - alpha) * by_catchment)
-            forecast = self.predictor(state[gauges], inputs.future_rain[sample].T)
-            if self.anchor is not None:
-                forecast = self.anchor(forecast, inputs.discharge[sample, -1])
-            forecasts.append(forecast)
-        return torch.stack(forecasts)
-
-    def _network(self) -> Network:
-        flow, catchment = (
-            branch.forest.receiver.where(branch.forest.no_edge.flatten() == 0, -1)
-            for branch in (self.flow, self.catchment)
-        )
-        return Network(flow, self.gauge_node, catchment)
-
-    def _encode_densely(self, series: Tensor) -> Tensor:
-        layer = self.encoder
-        embedded = layer.embed(series) + layer.position
-        query, key, value = layer.query_key_value(embedded).unflatten(-1, (3, layer.heads, -1)).permute(2, 0, 3, 1, 4)
-        logits = query @ key.mT / query.shape[-1] ** 0.5 + layer.rain_bias[:, None, None] * series[:, None, None, :, 0]
-        mixed = logits.masked_fill(~layer.visible, -torch.inf).softmax(-1) @ value
-        attended = layer.attention_norm(embedded + layer.dropout(layer.merge(mixed.transpose(1, 2).flatten(2))))
-        return layer.output_norm(attended + layer.dropout(layer.contract(layer.dropout(layer.expand(attended).relu()))))
-
-
-def _gru_gat(branch: GruGat, graph: dgl.DGLGraph, embedding: Tensor, state: Tensor) -> Tensor:
-    update = _gat(branch.update, graph, embedding).sigmoid()
-    reset = _gat(branch.reset, graph, embedding).sigmoid()
-    candidate = _gat(branch.candidate, graph, torch.cat([embedding, reset * state], -1)).tanh()
-    return (1 - update) * state + update * candidate
-
-
-def _gat(weights: GatWeights, graph: dgl.DGLGraph, features: Tensor) -> Tensor:
-    heads, size = weights.source.shape
-    with torch.device("meta"):
-        layer: nn.Module = GATConv(features.shape[-1], size, heads)
-    parameters = {
-        "fc.weight": weights.weight,
-        "attn_l": weights.source[None],
-        "attn_r": weights.target[None],
-        "bias": weights.bias,
-    }
-    return torch.func.functional_call(layer, parameters, (graph, features)).flatten(1)

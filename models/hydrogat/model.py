@@ -2,131 +2,194 @@
 
 import functools
 from collections.abc import Callable, Sequence
-from typing import Any
+from typing import Any, Literal, Self
 
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
 from models import kernels
-from models.heads import Anchor, Predictor, predict
+from models.hydrogat import attention_maps
 from models.hydrogat.ablations import ChebGru, MlpFusion, NaiveEncoder, proximity
 from models.hydrogat.encoder import TemporalEncoder
-from models.hydrogat.routing import GruGat
-from models.interface import Inputs, Network
+from models.interface import Batch, Forecast, Network, Shape
 from models.kernels.blocking import block_caller, node_blocks, run_steps
-from models.kernels.forest import Catchment
+from models.kernels.forest import Catchment, Forest
+from models.layers.graph_convolution import Propagate, adjacency
+from models.layers.gru_gat import GruGat
+from models.layers.heads import Anchor, Predictor
+from models.settings import Count, Steps, Width
+from models.window import PaperModel, WithDropout
 
 
-class HydroGat(nn.Module):
-    """Maps `Inputs` to scaled discharge (batch, gauges, future). The weights do not depend on the graph.
+class HydroGat(PaperModel):
+    """Forecasts from one window on the nodes of a river network.
 
-    The options after `anchor` are the ablations of section 4.4.
+    A transformer layer encodes each node's past (equations 3 to 6). Two GRUs of graph attention then run through the
+    steps, one on the flow edges and one on the catchment edges (7 to 10), and are fused at the gauges (11). A predictor
+    joins the gauges' last state with the forecast rain.
     """
 
-    gauge_node: Tensor
+    class Config(WithDropout):
+        SIZES = ("width", "heads", "feed_forward")
 
-    def __init__(
-        self,
-        network: Network,
-        channels: int,
-        past: int,
-        future: int,
-        width: int = 32,
-        heads: int = 2,
-        feed_forward: int = 128,
-        attention_window: int = 24,
-        dropout: float = 0.1,
-        anchor: bool = False,
-        edge_weights: str = "none",
-        encoder: str = "transformer",
-        convolution: str = "gat",
-        catchment_edges: bool = True,
-        fusion: str = "alpha",
-    ) -> None:
-        super().__init__()
-        self.register_buffer("gauge_node", network.gauge_node, persistent=False)
-        self.encoder: nn.Module = (
-            NaiveEncoder(channels + 2, past, width, heads, attention_window)
-            if encoder == "naive"
-            else TemporalEncoder(channels + 2, past, width, heads, feed_forward, attention_window, dropout)
-        )
+        heads: Count = 2
+        """Attention heads."""
+        feed_forward: Width = 128
+        """Width of the encoder's feed-forward block."""
+        attention_window: Steps = 24
+        """Steps that a query attends to."""
+        # The ablations of section 4.4:
+        edge_weights: Literal["none", "distance"] = "none"
+        """Weigh messages by the nearness of their sender."""
+        encoder: Literal["transformer", "naive"] = "transformer"
+        """`naive` is attention alone."""
+        convolution: Literal["gat", "chebyshev"] = "gat"
+        """The graph convolution inside the GRUs."""
+        catchment_edges: bool = True
+        """The branch on edges between gauges."""
+        fusion: Literal["alpha", "mlp"] = "alpha"
+        """How the two branches join."""
 
-        def branch(downstream: Tensor, nodes: Tensor | slice) -> GruGat | ChebGru:
-            weight = None
-            if edge_weights == "distance":
-                assert network.to_outlet_km is not None
-                weight = proximity(downstream, network.to_outlet_km[nodes])
-            if convolution == "chebyshev":
-                return ChebGru(downstream, width, weight)
-            return GruGat(downstream, width, heads, weight)
+        @model_validator(mode="after")
+        def _consistent(self) -> Self:
+            if self.width % self.heads:
+                raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+            if self.fusion != "alpha" and not self.catchment_edges:
+                raise ValueError("there is nothing to fuse without model.catchment_edges")
+            return self
 
-        self.flow = branch(network.downstream, slice(None))
-        self.catchment = branch(network.gauge_downstream, network.gauge_node) if catchment_edges else None
-        self.alpha = nn.Parameter(torch.zeros(heads)) if catchment_edges and fusion == "alpha" else None
-        self.fusion = MlpFusion(len(network.gauge_node), width) if catchment_edges and fusion == "mlp" else None
-        self.predictor = Predictor(future, width)
-        self.anchor = Anchor(future) if anchor else None
+    tied_weights = ("fusion",)
 
-    def forward(self, inputs: Inputs) -> Tensor:
-        series = inputs.node_series(self.gauge_node).transpose(1, 2)
-        fast, call = kernels.backend(series) != "plain", block_caller(series, len(self.predictor.lead))
-        if fast and isinstance(self.encoder, TemporalEncoder):
-            runs = [self.encoder.fused(series)]
+    def __init__(self, config: Config, shape: Shape) -> None:
+        super().__init__(config, shape)
+        width, heads, window = config.width, config.heads, config.attention_window
+        self.encoder: NaiveEncoder | TemporalEncoder
+        if config.encoder == "naive":
+            self.encoder = NaiveEncoder(self.past_channels, shape.past, width, heads, window)
+        else:
+            self.encoder = TemporalEncoder(
+                self.past_channels, shape.past, width, heads, config.feed_forward, window, config.dropout
+            )
+
+        def branch() -> GruGat | ChebGru:
+            return ChebGru(width) if config.convolution == "chebyshev" else GruGat(width, heads)
+
+        self.flow = branch()
+        self.catchment = branch() if config.catchment_edges else None
+        self.alpha = nn.Parameter(torch.zeros(heads)) if self.catchment and config.fusion == "alpha" else None
+        self.fusion = MlpFusion(shape.gauges, width) if config.fusion == "mlp" else None
+        self.predictor = Predictor(self.ahead_channels, shape.future, width)
+        self.anchor = Anchor(shape.future, config.anchor)
+
+    def forward(self, batch: Batch) -> Forecast:
+        series = batch.node_series().transpose(1, 2)
+        has_kernels = kernels.backend(series) != "plain"
+        call = block_caller(series, self.config.width)
+        if has_kernels and isinstance(self.encoder, TemporalEncoder):
+            runs: Sequence[Tensor] = [self.encoder.fused(series)]
         else:
             runs = self._encode(series, call)
-        if fast and isinstance(self.flow, GruGat) and self.fusion is None:
-            state = self._scan(self.flow, runs[0] if len(runs) == 1 else torch.cat(runs, 1))
+        if has_kernels and isinstance(self.flow, GruGat) and self.fusion is None:
+            encoded = runs[0] if len(runs) == 1 else torch.cat(list(runs), 1)
+            state = self._route_in_one_kernel(self.flow, encoded, batch.network)
         else:
-            state = self._route(runs[0].split(run_steps(series), 1) if len(runs) == 1 else runs, call)
-        return predict(self.predictor, self.anchor, state, inputs)
+            runs = runs[0].split(run_steps(series), 1) if len(runs) == 1 else runs
+            state = self._route(runs, batch.network, call)
+        return self.anchor.forecast(self.predictor(state, self.ahead(batch)), batch.discharge)
 
-    def _scan(self, flow: GruGat, encoded: Tensor) -> Tensor:
-        """`_route` in one kernel."""
-        catchment = None
-        if isinstance(self.catchment, GruGat):
-            catchment = Catchment(self.catchment.forest, self.catchment.cell(), self.gauge_node, self._alpha())
-        last = kernels.scan(encoded, flow.forest, flow.cell(), catchment, last_only=True)
-        return last[:, 0].index_select(0, self.gauge_node)
+    def graph(self, network: Network, edges: Literal["flow", "catchment"]) -> Any:
+        """A branch's edges, in the form that its convolution takes."""
+        return network.derived(_branch_graph, edges, self.config.convolution, self.config.edge_weights)
+
+    def fuse(self, by_flow: Tensor, by_catchment: Tensor) -> Tensor:
+        """The gauges' state from both branches' (gauges, batch, width)."""
+        return self._fuser()(by_flow, by_catchment)
+
+    def _fuser(self) -> Callable[[Tensor, Tensor], Tensor]:
+        return self.fusion or functools.partial(_mixed, self._flow_share())
+
+    def _flow_share(self) -> Tensor:
+        """Equation 11's alpha, for each feature."""
+        assert self.alpha is not None
+        return self.alpha.sigmoid()[:, None].expand(-1, self.config.width // self.config.heads).flatten()
 
     def _encode(self, series: Tensor, call: Callable[..., Any]) -> list[Tensor]:
         """Encode every node. Returns consecutive runs of steps, each (nodes, steps, batch, width)."""
-        by_node_block = [
-            call(self.encoder, part.transpose(1, 2).flatten(0, 1))
-            .unflatten(0, (len(part), -1))
-            .transpose(1, 2)
-            .split(run_steps(series), 1)
-            for part in node_blocks(series)
-        ]
+        by_node_block = []
+        for block in node_blocks(series):
+            encoded = call(self.encoder, block.transpose(1, 2).flatten(0, 1))
+            by_node_block.append(encoded.unflatten(0, (len(block), -1)).transpose(1, 2).split(run_steps(series), 1))
         return [torch.cat(run) for run in zip(*by_node_block, strict=True)]
 
-    def _route(self, runs: Sequence[Tensor], call: Callable[..., Any]) -> Tensor:
+    def _route_in_one_kernel(self, flow: GruGat, encoded: Tensor, network: Network) -> Tensor:
+        catchment = None
+        if isinstance(self.catchment, GruGat):
+            forest = self.graph(network, "catchment")
+            catchment = Catchment(forest, self.catchment.cell(), network.gauge_node, self._flow_share())
+        last = kernels.scan(encoded, self.graph(network, "flow"), flow.cell(), catchment, last_only=True)
+        return last[:, 0].index_select(0, network.gauge_node)
+
+    def _route(self, runs: Sequence[Tensor], network: Network, call: Callable[..., Any]) -> Tensor:
         """Run both branches over all steps. Returns the gauges' final state (gauges, batch, width)."""
         nodes, _, batch, width = runs[0].shape
         state = self.predictor.lead.new_zeros(nodes, batch, width)
+        # What every step shares is computed once.
         halves = [branch.state_half() for branch in (self.flow, self.catchment) if branch is not None]
-        fuse = self.fusion or (functools.partial(_mixed, self._alpha()) if self.catchment else None)
+        fuse = self._fuser() if self.catchment else None
         for run in runs:
-            state = call(self._advance, run, state, halves, fuse)
-        return state.index_select(0, self.gauge_node)
+            state = call(self._advance, run, state, network, halves, fuse)
+        return state.index_select(0, network.gauge_node)
 
-    def _advance(self, run: Tensor, state: Tensor, halves: list[Any], fuse: Callable[..., Tensor] | None) -> Tensor:
+    def _advance(
+        self, run: Tensor, state: Tensor, network: Network, halves: list[Any], fuse: Callable[..., Tensor] | None
+    ) -> Tensor:
+        flow_graph = self.graph(network, "flow")
+        flow_drives = self.flow.drives(run, flow_graph)
         if self.catchment is None or fuse is None:
-            for drive in self.flow.drives(run):
-                state = self.flow(drive, state, halves[0])
+            for drive in flow_drives:
+                state = self.flow(drive, state, halves[0], flow_graph)
             return state
-        at_gauges = state.index_select(0, self.gauge_node)
-        drives = zip(self.flow.drives(run), self.catchment.drives(run.index_select(0, self.gauge_node)), strict=True)
-        for flow_drive, catchment_drive in drives:
-            by_flow = self.flow(flow_drive, state, halves[0])
-            by_catchment = self.catchment(catchment_drive, at_gauges, halves[1])
-            at_gauges = fuse(by_flow.index_select(0, self.gauge_node), by_catchment)
-            state = by_flow.index_copy(0, self.gauge_node, at_gauges)
+        gauge_node = network.gauge_node
+        catchment_graph = self.graph(network, "catchment")
+        catchment_drives = self.catchment.drives(run.index_select(0, gauge_node), catchment_graph)
+        at_gauges = state.index_select(0, gauge_node)
+        for flow_drive, catchment_drive in zip(flow_drives, catchment_drives, strict=True):
+            by_flow = self.flow(flow_drive, state, halves[0], flow_graph)
+            by_catchment = self.catchment(catchment_drive, at_gauges, halves[1], catchment_graph)
+            at_gauges = fuse(by_flow.index_select(0, gauge_node), by_catchment)
+            state = by_flow.index_copy(0, gauge_node, at_gauges)
         return state
 
-    def _alpha(self) -> Tensor:
-        """The flow branch's share of each feature at a gauge."""
-        assert self.alpha is not None
-        return self.alpha.sigmoid()[:, None].expand(-1, len(self.predictor.lead) // len(self.alpha)).flatten()
+    def attention_maps(self, batch: Batch, counted: Tensor) -> dict[str, Tensor]:
+        return attention_maps.of_windows(self, batch)
+
+    def least_work(self, batch: Batch) -> tuple[float, float] | None:
+        config = self.config
+        if config.encoder != "transformer" or config.convolution != "gat":
+            return None
+        windows, past, nodes, _ = batch.forcing.shape
+        rows = windows * past * nodes
+        width = config.width
+        keys = sum(min(step + 1, config.attention_window) for step in range(past)) / past
+        encoder_products = width * (4 * self.past_channels + 2 * keys + width + 2 * config.feed_forward)
+        routing_products = width * (4 * width + 8 * config.heads)
+        return 2 * rows * (encoder_products + routing_products), 4 * rows * width
+
+    def literal_baseline(self) -> str | None:
+        has_defaults = not self.config.model_dump(exclude_defaults=True)
+        return "models.hydrogat.literal:LiteralHydroGat" if has_defaults else None
+
+
+def _branch_graph(network: Network, edges: str, convolution: str, edge_weights: str) -> nn.Module:
+    if edges == "flow":
+        downstream, to_outlet_km = network.downstream, network.to_outlet_km
+    else:
+        downstream, to_outlet_km = network.gauge_downstream, network.to_outlet_km[network.gauge_node]
+    weight = proximity(downstream, to_outlet_km) if edge_weights == "distance" else None
+    if convolution == "chebyshev":
+        return Propagate(adjacency(downstream, weight), "symmetric")
+    return Forest(downstream, weight)
 
 
 def _mixed(alpha: Tensor, by_flow: Tensor, by_catchment: Tensor) -> Tensor:

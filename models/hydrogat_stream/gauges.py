@@ -6,13 +6,20 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from models.dropout import Dropout
-from models.hydrogat_stream.forcing import Embedding
-from models.interface import QUANTILES, Statics
+from models import QUANTILES
+from models.interface import Network
+from models.layers.dropout import Dropout
+from models.layers.embedding import AttributeEmbedding, ChannelEmbedding
 
+# The time constants of the linear reservoirs.
 RESERVOIR_STEPS = (0.5, 1.5, 4, 12, 36, 108)
+FLOW_STATISTICS = 3
+# What a correction is made from: the latest error, its last three changes, the flow's last two, and the errors of the
+# gauges upstream and downstream.
 DRIVERS = 8
+# The head gives a gain for each driver, and three more numbers that `_corrected` names.
 CORRECTIONS = DRIVERS + 3
+MEDIAN = len(QUANTILES) // 2
 
 
 def lead_scale(future: int, like: Tensor) -> Tensor:
@@ -21,22 +28,36 @@ def lead_scale(future: int, like: Tensor) -> Tensor:
 
 
 class Observations(NamedTuple):
-    """Each is (batch, gauges, steps)."""
+    """What is known only up to the issue time. The first four are (batch, gauges, steps)."""
 
-    discharge: Tensor
+    discharge: Tensor  # 0 where it was not observed
     observed: Tensor
     latest: Tensor  # the step of the latest observation, or 0
     freshness: Tensor  # 1 while observed, fading in a gap, and 0 before the first
+    inflows: Tensor  # (batch, gauges, steps, the inflows that are not known ahead)
+
+
+def neighbour_weights(network: Network, linked: bool) -> Tensor:
+    """(2, gauges, gauges): the weights of each gauge's neighbours upstream, and of the one downstream.
+
+    A gauge upstream weighs as its share of this gauge's catchment.
+    """
+    gauges = len(network.gauge_node)
+    flows_into = network.gauge_downstream == torch.arange(gauges)[:, None]
+    if not linked:
+        flows_into = torch.zeros_like(flows_into)
+    shared_area = network.catchments @ (network.catchments > 0).to(network.catchments.dtype).T
+    return torch.stack([flows_into * shared_area, flows_into.T.to(shared_area.dtype)])
 
 
 def _lstm(inputs: int, width: int) -> nn.LSTM:
     lstm = nn.LSTM(inputs, width, batch_first=True)
-    with torch.no_grad():  # memories from a step to a few dozen
+    with torch.no_grad():  # forget gates that give memories from a step to a few dozen
         lstm.get_parameter("bias_hh_l0")[width : 2 * width] = torch.linspace(0, 3.5, width)
     return lstm
 
 
-def _along(lstm: nn.LSTM, x: Tensor) -> Tensor:
+def _along_steps(lstm: nn.LSTM, x: Tensor) -> Tensor:
     return lstm(x.flatten(0, 1))[0].unflatten(0, x.shape[:2])
 
 
@@ -47,87 +68,135 @@ def _rises(x: Tensor, observed: Tensor, count: int) -> list[Tensor]:
 
 
 class Member(nn.Module):
-    attributes: Tensor
-    no_flow: Tensor
     reservoir_steps: Tensor
 
-    def __init__(self, statics: Statics, pixel_features: int, future: int, width: int, dropout: float) -> None:
+    def __init__(
+        self,
+        channels: tuple[str, ...],
+        attributes: tuple[str, ...],
+        observed_inflows: int,
+        pixel_features: int,
+        future: int,
+        width: int,
+        dropout: float,
+    ) -> None:
         super().__init__()
-        self.future, half = future, width // 2
-        self.register_buffer("attributes", statics.gauges[:, None], persistent=False)
-        self.register_buffer("no_flow", statics.no_flow[:, None], persistent=False)
+        self.future = future
+        half = width // 2
         self.register_buffer("reservoir_steps", torch.tensor(RESERVOIR_STEPS)[:, None], persistent=False)
-        self.embed, self.place = Embedding(statics.channels, half), nn.Linear(statics.gauges.shape[1], half)
+        self.embed = ChannelEmbedding(channels, half)
+        self.place = nn.Linear(FLOW_STATISTICS, half)
         self.from_pixels = nn.Linear(pixel_features, half, bias=False) if pixel_features else None
-        self.catchment, self.dropout = _lstm(half, width), Dropout(dropout)
-        self.level, self.shares = nn.Linear(width, 1), nn.Linear(width, len(RESERVOIR_STEPS))
-        self.assimilate = _lstm(DRIVERS + 3, half)
-        self.at_issue, self.at_target = nn.Linear(half + width, half), nn.Linear(width + 1, half, bias=False)
+        self.catchment = _lstm(half, width)
+        self.dropout = Dropout(dropout)
+        self.level = nn.Linear(width, 1)
+        self.shares = nn.Linear(width, len(RESERVOIR_STEPS))
+        self.assimilate = _lstm(DRIVERS + 3 + observed_inflows, half)
+        self.at_issue = nn.Linear(half + width, half)
+        self.at_target = nn.Linear(width + 1, half, bias=False)
         self.at_lead = nn.Linear(3, half, bias=False)
         self.head = nn.Linear(half, CORRECTIONS + len(QUANTILES))
         nn.init.zeros_(self.head.weight)
         nn.init.zeros_(self.head.bias)
+        self.attributes = AttributeEmbedding(attributes, half)
 
     def forward(
-        self, means: Tensor, pixels: Tensor | None, seen: Observations, links: Tensor, issued: Tensor
+        self, means: Tensor, pixels: Tensor | None, seen: Observations, network: Network, links: Tensor, issued: Tensor
     ) -> Tensor:
-        """Map the catchments' mean forcing (batch, gauges, steps + future, channels) to the forecasts at `issued`.
+        """Map the catchments' forcing (batch, gauges, steps + future, channels) to the forecasts at `issued`.
 
-        `links` (2, gauges, gauges) weighs each gauge's neighbours upstream and downstream. Returns (1 + quantiles,
-        batch, gauges, issue times, future).
+        `links` are the `neighbour_weights`. Returns (1 + quantiles, batch, gauges, issues, future).
         """
-        x = self.embed(means) + self.place(self.attributes)
-        state = _along(self.catchment, x if self.from_pixels is None else x + self.from_pixels(pixels))
-        # One mask for all steps: a new one at each would put noise into the errors that the correction reads.
-        whole, state = state, state * self.dropout(torch.ones_like(state[:, :, :1]))
-        simulated = self.level(state)[..., 0] + self._routed(whole, means[..., 0])
+        state, simulated = self._simulate(means, pixels, network)
 
+        # What the observations say about the simulation's error, at every step up to the last issue time.
         so_far = simulated[..., : seen.discharge.shape[2]]
         error = (seen.discharge - so_far).gather(2, seen.latest) * seen.freshness
         rises = [*_rises(error, seen.observed, 3), *_rises(seen.discharge, seen.observed, 2)]
         drivers = torch.stack([error, *rises, *links[:, None] @ error], -1)
         context = torch.stack([so_far, seen.observed, seen.freshness], -1)
-        memory = _along(self.assimilate, torch.cat([(3 * drivers).asinh(), context.asinh()], -1))
+        evidence = torch.cat([(3 * drivers).asinh(), context.asinh(), seen.inflows.asinh()], -1)
+        memory = _along_steps(self.assimilate, evidence)
 
-        def ahead(series: Tensor) -> Tensor:
-            rows = (issued[:, None] + torch.arange(1, self.future + 1, device=issued.device)).flatten()
-            return series.index_select(2, rows).unflatten(2, (len(issued), -1))
-
+        # The head sees each pair of an issue time and a lead.
         scale = lead_scale(self.future, means)
         lead = torch.arange(1, self.future + 1, dtype=means.dtype, device=means.device)
-        hidden = ahead(self.at_target(torch.cat([state, simulated[..., None].asinh()], -1)))
+        hidden = self._at_targets(self.at_target(torch.cat([state, simulated[..., None].asinh()], -1)), issued)
         hidden += self.at_issue(torch.cat([memory[:, :, issued], state[:, :, issued]], -1))[:, :, :, None]
         hidden += self.at_lead(torch.stack([2 * scale, lead.log() / 2, 2 / lead], -1))
         # Each output is contiguous, which makes all that follows several times faster.
         outputs = torch.addmm(self.head.bias[:, None], self.head.weight, hidden.flatten(0, -2).relu().T)
         outputs = outputs.unflatten(1, hidden.shape[:-1])
-        kept, relative, *gains, bias, follow = outputs[:CORRECTIONS]
-        error, *others = drivers[:, :, issued, None].unbind(-1)
-        # A neighbour's error takes time to arrive. At the first leads it only adds noise to a gauge that is observed.
-        arrived = 1 - seen.freshness[:, :, issued, None] * (1 - scale.square())
-        others[-2:] = (neighbours * arrived for neighbours in others[-2:])
-        target, now = ahead(simulated), simulated[:, :, issued, None]
-        correction = bias * scale + sum(gain * driver for gain, driver in zip(gains, others, strict=True))
-        # An error made at a flood's peak recedes with the flood; kept whole, it would come back as a second peak.
-        then, at_issue = ((flow.detach() - self.no_flow[..., None]).clamp(min=0) + 0.2 for flow in (target, now))
-        error = error.lerp(error * (then / at_issue).clamp(max=1), (relative + 1).sigmoid())
-        point = target + error * (kept + 4 - 4 * scale).sigmoid() + follow.tanh() * (target - now) / 2 + correction
 
-        # The band grows with the flow and its change, and its loss does not move the point forecast.
-        level = ((point - self.no_flow[..., None]).clamp(min=0) / 4 + (target - now).abs() / 2).detach() + 0.05
-        middle, widths = outputs[CORRECTIONS], outputs[CORRECTIONS + 1 :].clamp(max=4).exp()
-        steps = torch.stack([*itertools.accumulate(widths, initial=torch.zeros_like(middle))])
-        offsets = steps + (middle - steps[len(QUANTILES) // 2])
-        return torch.cat([point[None], point.detach() + level * scale / 4 * offsets])
+        no_flow = network.no_flow[:, None, None]
+        then = self._at_targets(simulated, issued)
+        now = simulated[:, :, issued, None]
+        at_issue = drivers[:, :, issued, None].unbind(-1)
+        freshness = seen.freshness[:, :, issued, None]
+        point = _corrected(outputs[:CORRECTIONS], then, now, at_issue, freshness, no_flow, scale)
+        quantiles = _band(outputs[CORRECTIONS:], point.detach(), (then - now).detach(), no_flow, scale)
+        return torch.cat([point[None], quantiles])
 
-    def _routed(self, state: Tensor, rain: Tensor) -> Tensor:
+    def _simulate(self, means: Tensor, pixels: Tensor | None, network: Network) -> tuple[Tensor, Tensor]:
+        """The catchments' state (batch, gauges, steps, width), and the flow that follows from the forcing alone."""
+        place = self.place(network.flow_statistics) + self.attributes(network.gauge_attributes)
+        x = self.embed(means) + place[:, None]
+        if self.from_pixels is not None:
+            x = x + self.from_pixels(pixels)
+        whole_state = _along_steps(self.catchment, x)
+        # One mask for all steps: a new one at each would put noise into the errors that the correction reads.
+        state = whole_state * self.dropout(torch.ones_like(whole_state[:, :, :1]))
+        return state, self.level(state)[..., 0] + self._through_reservoirs(whole_state, means[..., 0])
+
+    def _through_reservoirs(self, state: Tensor, rain: Tensor) -> Tensor:
         """Shares of the rain through linear reservoirs, so that a record storm gives a record flood.
 
         The shares are convex in the state, so with dropout they would be larger in training than afterwards.
         """
         step = torch.arange(rain.shape[2], dtype=rain.dtype, device=rain.device)
-        age, time = (step - step[:, None])[:, None], self.reservoir_steps
+        age = (step - step[:, None])[:, None]
+        time = self.reservoir_steps
         # Cut off where denormal numbers would slow a CPU down.
         response = (-age.abs().minimum(20 * time) / time).exp() * (age >= 0) / (1 + time) ** 0.75
         inflow = nn.functional.softplus(2 * self.shares(state) - 2) * rain[..., None]
         return inflow.flatten(2) @ response.flatten(0, 1)
+
+    def _at_targets(self, series: Tensor, issued: Tensor) -> Tensor:
+        """From (batch, gauges, steps, ...) to (batch, gauges, issues, future, ...)."""
+        rows = issued[:, None] + torch.arange(1, self.future + 1, device=issued.device)
+        return series.index_select(2, rows.flatten()).unflatten(2, rows.shape)
+
+
+def _corrected(
+    outputs: Tensor,
+    then: Tensor,
+    now: Tensor,
+    drivers: tuple[Tensor, ...],
+    freshness: Tensor,
+    no_flow: Tensor,
+    scale: Tensor,
+) -> Tensor:
+    """The point forecast, from the simulated flow at the target (`then`) and at the issue time (`now`)."""
+    kept, relative, *gains, bias, follow = outputs
+    error, *rises, upstream, downstream = drivers
+    # A neighbour's error takes time to arrive. At the first leads it only adds noise to a gauge that is observed.
+    arrived = 1 - freshness * (1 - scale.square())
+    others = [*rises, upstream * arrived, downstream * arrived]
+    correction = bias * scale + sum(gain * driver for gain, driver in zip(gains, others, strict=True))
+
+    # An error made at a flood's peak recedes with the flood; kept whole, it would come back as a second peak.
+    flow_then, flow_now = ((flow.detach() - no_flow).clamp(min=0) + 0.2 for flow in (then, now))
+    error = error.lerp(error * (flow_then / flow_now).clamp(max=1), (relative + 1).sigmoid())
+    # Untrained, nearly all of the error is kept at the first lead (sigmoid(4) is 0.98), and half at the last.
+    kept_share = (kept + 4 - 4 * scale).sigmoid()
+    return then + error * kept_share + follow.tanh() * (then - now) / 2 + correction
+
+
+def _band(outputs: Tensor, point: Tensor, change: Tensor, no_flow: Tensor, scale: Tensor) -> Tensor:
+    """Quantiles that cannot cross: a median, and positive gaps. They grow with the flow and with its change."""
+    size = (point - no_flow).clamp(min=0) / 4 + change.abs() / 2 + 0.05
+    median = outputs[0]
+    gaps = outputs[1:].clamp(max=4).exp()
+    above_lowest = torch.stack([*itertools.accumulate(gaps, initial=torch.zeros_like(median))])
+    offsets = above_lowest + (median - above_lowest[MEDIAN])
+    return point + size * scale / 4 * offsets

@@ -8,10 +8,11 @@ Series are (nodes, steps, batch, width), of any length and any strides.
         `rain[..., None] * per_head`, to all logits of its key.
 
     scan(encoded, forest, cell, catchment=None, last_only=False) -> series
-        A GRU-GAT's states from zero. Models call it as `models.hydrogat.routing.GruGat.scan(encoded)`.
+        A GRU-GAT's states from zero. Models call it as `models.layers.gru_gat.GruGat.scan`.
 
     encode(series, layer, dropped=0) -> series
-        A transformer layer around such attention, from (nodes, steps, batch, channels). It drops `dropped` in 65,536.
+        A transformer layer around such attention, from (nodes, steps, batch, channels). The dropout
+        probability is dropped / 65536.
 
     use(kernels)
         Sets the choice for the process: "auto", "plain" or "triton".

@@ -1,31 +1,41 @@
 """PESTGCN, sections 2.4 to 2.6."""
 
+from typing import Any, ClassVar, Literal, Self
+
 import torch
+from pydantic import model_validator
 from torch import Tensor, nn
 
-from models.dropout import Dropout
-from models.heads import Anchor
-from models.interface import Inputs, Network
+from models.interface import Batch, Forecast, Shape, TrainingData
+from models.layers.dropout import Dropout
+from models.layers.heads import Anchor
+from models.layers.positions import positions
 from models.pestgcn.spatial import MultiViewConvolution
 from models.pestgcn.temporal import Attention, Cache, ConvolutionOnly, Recurrence
-from models.positions import positions
+from models.pestgcn.views import Views, gauge_views
+from models.settings import Count
+from models.window import HYDROGAT_PAPER, PaperModel, WithDropout
 
 
 class Layer(nn.Module):
     """Residual, normalised blocks on (batch, gauges, steps, width): temporal, to the encoder's output, and spatial."""
 
-    def __init__(self, network: Network, width: int, heads: int, dropout: float, temporal: str, decodes: bool) -> None:
+    def __init__(self, config: "PestGcn.Config", shape: Shape, decodes: bool) -> None:
         super().__init__()
-        self.temporal = {
-            "attention": lambda: Attention(width, heads, causal=decodes),
-            "lstm": lambda: Recurrence(width),
-            "convolution": lambda: ConvolutionOnly(width, width),
-            "none": lambda: None,
-        }[temporal]()
-        self.across = Attention(width, heads, causal=False) if decodes and temporal == "attention" else None
-        self.spatial = MultiViewConvolution(network.views, len(network.gauge_node), width)
+        width = config.width
+        self.temporal: nn.Module | None = None
+        self.across: nn.Module | None = None
+        if config.temporal == "attention":
+            self.temporal = Attention(width, config.heads, causal=decodes)
+            if decodes:
+                self.across = Attention(width, config.heads, causal=False)
+        elif config.temporal == "lstm":
+            self.temporal = Recurrence(width)
+        elif config.temporal == "convolution":
+            self.temporal = ConvolutionOnly(width, width)
+        self.spatial = MultiViewConvolution(shape.fitted, shape.gauges, width)
         self.norms = nn.ModuleList(nn.LayerNorm(width) for part in (self.temporal, self.across, self.spatial) if part)
-        self.dropout = Dropout(dropout)
+        self.dropout = Dropout(config.dropout)
 
     def forward(self, x: Tensor, cache: Cache, memory: Tensor | None = None) -> Tensor:
         series = x.flatten(0, 1)
@@ -37,51 +47,83 @@ class Layer(nn.Module):
         return self.norms[-1](x + self.dropout(self.spatial(x)))
 
 
-class PestGcn(nn.Module):
-    """Maps lumped `Inputs` to scaled discharge (batch, gauges, future)."""
+class PestGcn(PaperModel):
+    """An encoder and an autoregressive decoder on the catchments' series, and on graphs fitted to the gauges."""
 
-    lumped = needs_views = True
+    class Config(WithDropout):
+        physics: bool = True
+        """Also read the runoff model's channels."""
+        heads: Count = 4
+        """Attention heads."""
+        layers: Count = 2
+        """Of the encoder, and of the decoder."""
+        temporal: Literal["attention", "lstm", "convolution", "none"] = "attention"
+        """The temporal module."""
+        teacher_forcing: bool = False
+        """In training, decode from the observed flow and not from the model's own."""
+        views: Views = Views()
+
+        @model_validator(mode="after")
+        def _whole_heads(self) -> Self:
+            if self.width % self.heads:
+                raise ValueError(f"width {self.width} is not a multiple of heads {self.heads}")
+            return self
+
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {
+        "default": {"train": {"lr": 0.003, "loss": "mae"}},
+        "paper": {
+            "model": HYDROGAT_PAPER["model"]
+            | {"heads": 8, "layers": 5, "future_rain": "none", "teacher_forcing": True},
+            # The paper states no budget, so it has HydroGAT's.
+            "train": HYDROGAT_PAPER["train"]
+            | {"order": "random", "lr": 0.001, "weight_decay": 0, "impute": False, "scaling": "linear"},
+        },
+    }
+    forcing_at = "catchments"
+    tied_weights = ("gauge",)
     position: Tensor
 
-    def __init__(
-        self,
-        network: Network,
-        channels: int,
-        past: int,
-        future: int,
-        width: int = 32,
-        heads: int = 8,
-        layers: int = 5,
-        dropout: float = 0.1,
-        anchor: bool = False,
-        temporal: str = "attention",
-        teacher_forcing: bool = False,
-    ) -> None:
-        super().__init__()
-        self.past, self.teacher_forcing = past, teacher_forcing
-        self.register_buffer("position", positions(past + future, width), persistent=False)
-        self.gauge = nn.Parameter(0.1 * torch.randn(len(network.gauge_node), 1, width))
-        self.embed_past, self.embed_ahead = nn.Linear(channels + 2, width), nn.Linear(2, width)
-        self.encoder, self.decoder = (
-            nn.ModuleList(Layer(network, width, heads, dropout, temporal, decodes) for _ in range(layers))
-            for decodes in (False, True)
-        )
-        self.output, self.anchor = nn.Linear(width, 1), Anchor(future) if anchor else None
+    @classmethod
+    def fit(cls, config: Config, data: TrainingData) -> dict[str, Tensor]:
+        return {name: torch.tensor(view, dtype=torch.float32) for name, view in gauge_views(config.views, data).items()}
 
-    def forward(self, inputs: Inputs, target: Tensor | None = None) -> Tensor:
-        """Each lead reads the forecast for the lead before, or if it is given, its `target`."""
-        memory, latest, rain = self.encode(inputs), inputs.discharge[:, -1], inputs.future_rain.mT
-        if target is not None:
-            return self._decode(memory, latest, torch.cat([latest[..., None], target[..., :-1]], -1), rain, 0, {})
+    def __init__(self, config: Config, shape: Shape) -> None:
+        super().__init__(config, shape)
+        width = config.width
+        self.register_buffer("position", positions(shape.past + shape.future, width), persistent=False)
+        self.gauge = nn.Parameter(0.1 * torch.randn(shape.gauges, 1, width))
+        self.embed_past = nn.Linear(self.past_channels, width)
+        self.embed_ahead = nn.Linear(1 + self.ahead_channels, width)
+        self.encoder = nn.ModuleList(Layer(config, shape, decodes=False) for _ in range(config.layers))
+        self.decoder = nn.ModuleList(Layer(config, shape, decodes=True) for _ in range(config.layers))
+        self.output = nn.Linear(width, 1)
+        self.anchor = Anchor(shape.future, config.anchor)
+
+    def forward(self, batch: Batch) -> Forecast:
+        """Each lead reads the forecast for the lead before it, or under teacher forcing that lead's target."""
+        memory = self._encode(batch)
+        latest = batch.discharge[:, -1]
+        ahead = self.ahead(batch).transpose(1, 2)
         cache: Cache = {}
+        if self.training and self.config.teacher_forcing:
+            before = torch.cat([latest[..., None], batch.target[:, 0, :, :-1]], -1)
+            return Forecast(self._decode(memory, latest, before, ahead, 0, cache)[:, None])
         flows = [latest[..., None]]
-        for lead, own_rain in enumerate(rain.split(1, -1)):
-            flows.append(self._decode(memory, latest, flows[-1], own_rain, lead, cache))
-        return torch.cat(flows[1:], -1)
+        for lead, at_lead in enumerate(ahead.split(1, 2)):
+            flows.append(self._decode(memory, latest, flows[-1], at_lead, lead, cache))
+        return Forecast(torch.cat(flows[1:], -1)[:, None])
 
-    def encode(self, inputs: Inputs) -> Tensor:
+    def view_weights(self) -> dict[str, dict[str, float]]:
+        weights = {}
+        for part, layers in (("encoder", self.encoder), ("decoder", self.decoder)):
+            for number, layer in enumerate(layers, 1):
+                assert isinstance(layer, Layer)
+                weights[f"{part} {number}"] = layer.spatial.view_weights()
+        return weights
+
+    def _encode(self, batch: Batch) -> Tensor:
         """The encoder's output (batch * gauges, past, width)."""
-        x = self._embedded(self.embed_past, inputs.gauge_series(), 0)
+        x = self._embedded(self.embed_past, batch.gauge_series(), 0)
         for layer in self.encoder:
             x = layer(x, {})
         return x.flatten(0, 1)
@@ -90,12 +132,14 @@ class PestGcn(nn.Module):
         # As in any transformer, the values are scaled up so that the positions do not drown them.
         return embed(series) * embed.out_features**0.5 + self.gauge + self.position[first : first + series.shape[2]]
 
-    def _decode(self, memory: Tensor, latest: Tensor, before: Tensor, rain: Tensor, first: int, cache: Cache) -> Tensor:
-        """The leads from `first`, given the flow before each and its rain, all (batch, gauges, leads)."""
-        x = self._embedded(self.embed_ahead, torch.stack([before, rain], -1), self.past + first)
+    def _decode(
+        self, memory: Tensor, latest: Tensor, before: Tensor, ahead: Tensor, first: int, cache: Cache
+    ) -> Tensor:
+        """The leads from `first`, given the flow `before` each (batch, gauges, leads) and what is known `ahead`."""
+        x = self._embedded(self.embed_ahead, torch.cat([before[..., None], ahead], -1), self.shape.past + first)
         x = x + memory[:, -1:].unflatten(0, x.shape[:2])
         for layer in self.decoder:
             x = layer(x, cache, memory)
         with torch.autocast(x.device.type, enabled=False):  # bf16 would round a forecast to two digits
             flow = self.output(x)[..., 0]
-        return flow if self.anchor is None else self.anchor(flow, latest, first)
+        return self.anchor(flow, latest, first)

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from pipeline.conf.attributes import Attributes
 from pipeline.conf.channels import KNOWN_FORCINGS, check_channel_names, check_forcing_names
@@ -104,14 +104,6 @@ class Basin(Section):
     """What `pipeline.simulate` makes up; marks all results as simulated."""
     fetch: Fetch | None = None
     """What `pipeline.fetch` downloads."""
-    _typed_keys: tuple[str, ...] = PrivateAttr(default=())
-
-    def model_post_init(self, context: Any) -> None:
-        self._typed_keys = tuple(context["typed_keys"]) if context else ()
-
-    def was_typed(self, key: str) -> bool:
-        """Whether the dotted key came from an argument, and not from the basin file."""
-        return any(f"{key}.".startswith(f"{typed}.") for typed in self._typed_keys if typed != "basin")
 
     @model_validator(mode="after")
     def _fits_its_terrain(self) -> Self:

@@ -1,24 +1,51 @@
 """From `key=value` arguments and a basin file to validated settings."""
 
+import functools
 import glob
 from collections.abc import Callable, Sequence
 from pathlib import Path
 from typing import Any, TypeVar
 
 import yaml
-from pydantic import BaseModel, ValidationError
+from pydantic import BaseModel, Field, ValidationError, create_model
 
-from pipeline.conf.learning import Model
-from pipeline.conf.recipes import RECIPES, Tree
+from models import DEFAULT_MODEL, PAPER_MODEL
+from models.settings import SHARED_SIZES
 from pipeline.conf.schema import explain, nearest
-from pipeline.errors import InputError, reading
+from pipeline.errors import InputError, about_model, reading
 
 PACKAGED = Path(__file__).parent / "basins"
+# Aliases can make a few lines stand for a billion values.
+MOST_YAML_VALUES = 100_000
+MOST_YAML_DEPTH = 20
 S = TypeVar("S", bound=BaseModel)
+Tree = dict[str, Any]
 
 
 class _TextLoader(yaml.BaseLoader):
     """Leaves every scalar as text for the schema to type: YAML's own guesses turn 05465000 into octal."""
+
+    depth = 0
+
+    def compose_node(self, parent: Any, index: Any) -> Any:
+        self.depth += 1
+        if self.depth > MOST_YAML_DEPTH:
+            raise yaml.MarkedYAMLError(
+                problem=f"it is nested over {MOST_YAML_DEPTH} deep", problem_mark=self.get_mark()
+            )
+        node = super().compose_node(parent, index)
+        self.depth -= 1
+        return node
+
+    def construct_document(self, node: Any) -> Any:
+        due = [node]
+        for _ in range(MOST_YAML_VALUES):
+            if not due:
+                return super().construct_document(node)
+            value = due.pop().value
+            if isinstance(value, list):
+                due += [item[1] if isinstance(item, tuple) else item for item in value]
+        raise yaml.MarkedYAMLError(problem=f"with its aliases it holds over {MOST_YAML_VALUES:,} values")
 
     def construct_scalar(self, node: Any) -> Any:
         return None if node.style is None and node.value in ("", "~", "null") else node.value
@@ -43,33 +70,83 @@ def load(settings: type[S], arguments: Sequence[str]) -> S:
     """Arguments override the recipe, which overrides the basin file and the defaults."""
     given = split_arguments(arguments)
     takes_basin = "basin" in settings.model_fields
-    overrides: Tree = {}
+    typed: Tree = {}
     for key, text in given.items():
         if not (key == "basin" and takes_basin):
-            overrides = _merged(overrides, _nested(key, text))
+            typed = _merged(typed, _nested(key, text))
 
     tree: Tree = {}
-    basin_file, context = None, None
+    basin_file = context = None
     if takes_basin and "basin" in given:
-        basin_file, folders = _find_basin(given["basin"], Path(given.get("data", "data")).expanduser())
+        basin_file, folders = _find_basin(given)
         tree = {"basin": _read_basin(basin_file)}
-        context = {"locate": _locator(folders, set(given.values())), "typed_keys": list(given)}
-    if "model" in settings.model_fields:
-        if given.get("recipe") == "paper" or "gpus" in settings.model_fields:  # it is hydrogat that needs many GPUs
-            tree["model"] = {"name": "hydrogat"}
-        chosen = _merged(tree, overrides).get("model")
-        model = str(chosen.get("name", Model().name) if isinstance(chosen, dict) else Model().name)
-        recipe = RECIPES.get(given.get("recipe", "default"), {}).get(model, {})
-        hourly = given.get("basin.step", tree.get("basin", {}).get("step")) in ("1h", "1H", "60min")
-        taken = set(settings.model_fields) - (set() if hourly else {"basin"})
-        tree = _merged(tree, {section: keys for section, keys in recipe.items() if section in taken})
+        context = {"locate": _locator(folders, set(given.values()))}
+    if _needs_model(settings, given):
+        settings, recipe = for_model(settings, given)
+        if given.get("basin.step", tree.get("basin", {}).get("step")) not in ("1h", "1H", "60min"):
+            recipe.pop("basin", None)  # a recipe's window is in hours
+        tree = _merged(tree, recipe)
+        typed = _without_unused_sizes(typed, settings)
     try:
-        return settings.model_validate(_merged(tree, overrides), context=context)
+        return settings.model_validate(_merged(tree, typed), context=context)
     except ValidationError as error:
-        key, message = explain(error, settings)
-        if key.startswith("basin") and basin_file is None and takes_basin:
+        faults = explain(error, settings)
+        if takes_basin and basin_file is None and faults[0][0].startswith("basin"):
             raise InputError(f"basin is missing: give a basin file or one of {', '.join(packaged_names())}") from None
-        raise InputError(f"{basin_file}: {message}" if key.startswith("basin") else message) from None
+        lines = [f"{basin_file}: {fault}" if key.startswith("basin") else fault for key, fault in faults]
+        raise InputError("\n".join(lines)) from None
+
+
+def for_model(settings: type[S], given: dict[str, str]) -> tuple[type[S], Tree]:
+    """The schema with the chosen model's own keys, and that model's recipe. This imports the model."""
+    from models.finding import model_class, settings_class
+
+    name = _model_name(settings, given)
+    with about_model(name):
+        recipes = model_class(name).recipes
+        schema = _with_model_section(settings, settings_class(name))
+    recipe = _merged(recipes.get("default", {}), recipes.get(given.get("recipe", "default"), {}))
+    return schema, {section: keys for section, keys in recipe.items() if section in settings.model_fields}
+
+
+def basin_folder(arguments: Sequence[str]) -> Path | None:
+    """Where the basin's results go, without validating anything else. None if the arguments do not tell."""
+    given = split_arguments(arguments)
+    if "basin" not in given:
+        return None
+    name = given.get("basin.name") or _read_basin(_find_basin(given)[0]).get("name")
+    return Path(given.get("out", "out")).expanduser() / name if isinstance(name, str) else None
+
+
+def _needs_model(settings: type[BaseModel], given: dict[str, str]) -> bool:
+    """Importing torch takes seconds, which the commands before training spend only to check a model's keys."""
+    if "model" not in settings.model_fields:
+        return False
+    return not getattr(settings, "prepares", False) or any(key.split(".")[0] in ("model", "recipe") for key in given)
+
+
+def _model_name(settings: type[BaseModel], given: dict[str, str]) -> str:
+    wants_paper_model = given.get("recipe") == "paper" or "gpus" in settings.model_fields
+    name = PAPER_MODEL if wants_paper_model else DEFAULT_MODEL
+    for key, text in given.items():
+        section = _nested(key, text).get("model") if key in ("model", "model.name") else None
+        if isinstance(section, dict) and "name" in section:
+            name = str(section["name"])
+    return name
+
+
+@functools.cache
+def _with_model_section(settings: type[S], section: type[BaseModel]) -> type[S]:
+    # With an empty section as the default, a key of the model that has no default is reported as missing.
+    return create_model(settings.__name__, __base__=settings, model=(section, Field({}, validate_default=True)))
+
+
+def _without_unused_sizes(typed: Tree, settings: type[BaseModel]) -> Tree:
+    if not isinstance(typed.get("model"), dict):
+        return typed
+    section: Any = settings.model_fields["model"].annotation
+    unused = set(SHARED_SIZES) - set(section.model_fields)
+    return typed | {"model": {key: value for key, value in typed["model"].items() if key not in unused}}
 
 
 def packaged_names() -> list[str]:
@@ -90,12 +167,16 @@ def _nested(key: str, text: str) -> Tree:
         try:
             value = yaml.load(text, _TextLoader)
         except yaml.YAMLError:
-            raise InputError(f"{key}={text}: is not a list such as [1,2]") from None
+            raise InputError(f"{key}={text[:200]}: is not a list such as [1,2]") from None
     if key in ("out", "data") and value == text:
         value = Path(text).expanduser()
     # A sweep's own keys keep their dots.
     parts = key.split(".", 1 if key.startswith(("sweep.", "slurm.")) else -1)
-    for part in reversed(["model", "name"] if key == "model" else parts):
+    if key == "model" and not isinstance(value, dict):
+        parts = ["model", "name"]
+    if len(parts) > MOST_YAML_DEPTH:
+        raise InputError(f"{key[:60]}...: is no key")
+    for part in reversed(parts):
         value = {part: value}
     return value
 
@@ -105,8 +186,10 @@ def _merged(base: Tree, over: Tree) -> Tree:
     return base | over | {key: _merged(base[key], over[key]) for key in both}
 
 
-def _find_basin(name: str, data: Path) -> tuple[Path, list[Path]]:
+def _find_basin(given: dict[str, str]) -> tuple[Path, list[Path]]:
     """The basin file, and the folders to look for its raw files in."""
+    name = given["basin"]
+    data = Path(given.get("data", "data")).expanduser()
     if name in packaged_names():
         return PACKAGED / f"{name}.yaml", [data / name, PACKAGED]
     path = Path(name).expanduser()

@@ -9,9 +9,6 @@ from typing import Any
 
 from pydantic import BaseModel, ValidationError
 
-from pipeline.conf.learning import Model
-from pipeline.conf.recipes import RECIPES
-
 
 @dataclass(frozen=True)
 class Key:
@@ -21,9 +18,9 @@ class Key:
     meaning: str
 
 
-def keys(settings: type[BaseModel]) -> list[Key]:
-    """Every dotted key, with the default model's default. NAME stands for any member of its section."""
-    schema, recipe = settings.model_json_schema(), RECIPES["default"].get(Model().name, {})
+def keys(settings: type[BaseModel], recipe: dict[str, Any] | None = None) -> list[Key]:
+    """Every dotted key, with its default under `recipe`. NAME stands for any member of its section."""
+    schema = settings.model_json_schema()
 
     def walk(name: str, node: dict[str, Any]) -> Iterator[Key]:
         options = [schema["$defs"][o["$ref"].split("/")[-1]] if "$ref" in o else o for o in node.get("anyOf", [node])]
@@ -32,7 +29,7 @@ def keys(settings: type[BaseModel]) -> list[Key]:
             children = {"NAME": member | {"description": node.pop("description", "")}}
         if name and (not children or node.get("description")):
             section, _, leaf = name.partition(".")
-            value = recipe.get(section, {}).get(leaf, node.get("default"))
+            value = (recipe or {}).get(section, {}).get(leaf, node.get("default"))
             default = json.dumps(value).strip('"') if "default" in node else ""
             yield Key(name, default, tuple(options[0].get("enum", ())), node.get("description", ""))
         for child, child_node in children.items():
@@ -41,9 +38,9 @@ def keys(settings: type[BaseModel]) -> list[Key]:
     return list(walk("", schema))
 
 
-def help_text(settings: type[BaseModel]) -> str:
+def help_text(settings: type[BaseModel], recipe: dict[str, Any]) -> str:
     lines = []
-    for key in keys(settings):
+    for key in keys(settings, recipe):
         choices = f"({' | '.join(key.choices)})" if key.choices else ""
         lines.append(f"  {f'{key.name}={key.default}':<38} {f'{key.meaning} {choices}'.strip()}".rstrip())
     return "\n".join(lines)
@@ -53,10 +50,20 @@ def nearest(word: str, valid: list[str]) -> str:
     return difflib.get_close_matches(word, valid, n=1, cutoff=0)[0]
 
 
-def explain(error: ValidationError, settings: type[BaseModel]) -> tuple[str, str]:
-    """The first faulty key, and what is wrong with it."""
-    # A mistyped key also shows as a missing one; the typo is the cause.
-    problem = min(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+def explain(error: ValidationError, settings: type[BaseModel]) -> list[tuple[str, str]]:
+    """Each faulty key once, and what is wrong with it. Unknown keys come first."""
+    problems = sorted(error.errors(), key=lambda problem: problem["type"] != "extra_forbidden")
+    messages: dict[str, str] = {}
+    for problem in problems:
+        name, message = _explained(problem, settings)
+        # A mistyped key also shows as a missing one; the typo is the cause.
+        is_mistyped = problem["type"] == "missing" and any(f"mean {name}" in other for other in messages.values())
+        if not is_mistyped:
+            messages.setdefault(name, message)
+    return list(messages.items())
+
+
+def _explained(problem: Any, settings: type[BaseModel]) -> tuple[str, str]:
     name = ".".join(part for part in problem["loc"] if isinstance(part, str) and not part.endswith("]"))
     value, message = problem["input"], problem["msg"].removeprefix("Value error, ")
     forcing = name.split(".")[2] if name.startswith("basin.forcing.") else "NAME"
@@ -65,6 +72,9 @@ def explain(error: ValidationError, settings: type[BaseModel]) -> tuple[str, str
         while isinstance(value, dict) and value:
             child, value = next(iter(value.items()))
             name = f"{name}.{child}"
+        if name.startswith("model.") and not difflib.get_close_matches(name, list(known), n=1, cutoff=0.9):
+            listed = ", ".join(key.removeprefix("model.") for key in known if key.startswith("model."))
+            return name, f"{name}: is not a setting of {known['model.name'].default}, which has {listed}"
         same_leaf = [key for key in known if key.rpartition(".")[2] == name.rpartition(".")[2]]
         close = difflib.get_close_matches(name, list(known), n=1, cutoff=0.85)
         return name, f"unknown key {name}; did you mean {nearest(name, close or same_leaf or list(known))}?"
@@ -85,4 +95,4 @@ def explain(error: ValidationError, settings: type[BaseModel]) -> tuple[str, str
         if name in known and known[name].choices
         else ""
     )
-    return name, f"{name.removesuffix('.name') if name == 'model.name' else name}={value}: {message}{hint}"
+    return name, f"{name}={value}: {message}{hint}"

@@ -4,16 +4,16 @@ import re
 import zlib
 from datetime import datetime
 from pathlib import Path
-from typing import Any, Literal, Self
+from typing import Any, ClassVar, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
+from models.settings import ModelSettings
 from pipeline.conf.basin import Basin, PeriodName
-from pipeline.conf.learning import Model, Train
+from pipeline.conf.learning import Train
 from pipeline.conf.rain_forecast import RainForecast
 from pipeline.conf.runoff import CHANNELS
 from pipeline.conf.section import FolderName, Section
-from pipeline.conf.series import ForcingName
 from pipeline.conf.speed import Speed
 
 Device = Literal["auto", "cpu", "cuda"]
@@ -34,18 +34,27 @@ class Evaluate(Section):
 
     @property
     def subfolder(self) -> str:
-        parts: list[str] = [part for part in (self.period, self.checkpoint) if part not in ("test", "best")]
-        parts += [f"rain_{self.rain}"] * (self.rain != "observed") + [f"noise{self.rain_noise_mm:g}"] * bool(
-            self.rain_noise_mm
-        )
-        parts += ["_".join(["hide", *self.hide])] * bool(self.hide) + ["_".join(["with", *self.ensemble])] * bool(
-            self.ensemble
-        )
+        parts: list[str] = []
+        if self.period != "test":
+            parts.append(self.period)
+        if self.checkpoint != "best":
+            parts.append(self.checkpoint)
+        if self.rain != "observed":
+            parts.append(f"rain_{self.rain}")
+        if self.rain_noise_mm:
+            parts.append(f"noise{self.rain_noise_mm:g}")
+        if self.hide:
+            parts.append("_".join(["hide", *self.hide]))
+        if self.ensemble:
+            parts.append("_".join(["with", *self.ensemble]))
         name = re.sub(r"[^\w.=+-]", "_", "-".join(parts))
         return name if len(name.encode()) <= 100 else f"{name[:40]}-{zlib.crc32(name.encode()):08x}"
 
 
 class Settings(Section):
+    # Whether the command comes before preprocessing's end. It then needs no model, and no earlier arguments hold.
+    prepares: ClassVar[bool] = False
+
     basin: Basin
     """A packaged name or the path of a basin file."""
     data: Path = Path("data")
@@ -57,12 +66,14 @@ class Settings(Section):
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Of the first weights, the sampler, dropout and noise."""
     recipe: Literal["default", "paper"] = "default"
-    """`paper` takes the model's published settings; with no model named, those of hydrogat."""
+    """`paper` takes the model's published settings; with no model named, it also chooses the paper's model."""
     device: Device = "auto"
     """`auto` takes a GPU if there is one, and inside a Slurm job insists on it."""
-    model: Model = Model()
+    model: ModelSettings = ModelSettings()
     train: Train = Train()
     evaluate: Evaluate = Evaluate()
+    accept_changed_data: bool = False
+    """Evaluate or forecast although the run's training data has changed since, as when an agency revised a record."""
     rain_forecast: RainForecast | None = None
     """For pipeline.forecast, and for evaluate.rain=archived."""
     speed: Speed = Speed()
@@ -85,7 +96,7 @@ class Settings(Section):
 
     @model_validator(mode="after")
     def _consistent(self) -> Self:
-        if absent := set(self.model.forcing or ()) - set(self.basin.forcing):
+        if absent := set(self.model.forcing or ()) - {*self.basin.forcing, *self.basin.inflows}:
             raise ValueError(f"model.forcing names {', '.join(sorted(absent))}, which the basin does not have")
         if self.evaluate.rain == "archived" and not self.rain_forecast:
             raise ValueError("evaluate.rain=archived needs rain_forecast.file")
@@ -102,7 +113,7 @@ class Settings(Section):
 
     @property
     def run_folder(self) -> Path:
-        return self.basin_folder / "runs" / (self.run or self.model.name)
+        return self.basin_folder / "runs" / (self.run or self.model.short_name)
 
     def with_trained_run(self) -> Self:
         """With neither `run` nor `model` given, the basin's only trained run is meant."""
@@ -111,13 +122,22 @@ class Settings(Section):
         return self.model_copy(update={"run": trained[0]}) if len(trained) == 1 and not named else self
 
     @property
-    def forcing_names(self) -> list[ForcingName]:
-        chosen = self.basin.forcing if self.model.forcing is None else self.model.forcing
-        return [name for name in self.basin.forcing if name == "rain" or name in chosen]
+    def forcing_names(self) -> list[str]:
+        """The basin's forcings and inflows that the model reads."""
+        names = [*self.basin.forcing, *self.basin.inflows]
+        if self.model.forcing is None:
+            return names
+        return [name for name in names if name == "rain" or name in self.model.forcing]
 
     @property
     def channel_names(self) -> list[str]:
-        return [*self.forcing_names, *CHANNELS * self.model.physics]
+        """With the runoff model's channels. Those that are known ahead come first."""
+        names = [*self.forcing_names, *CHANNELS] if self.model.physics else self.forcing_names
+        return sorted(names, key=lambda name: name in self.basin.inflows and not self.basin.inflows[name].known_ahead)
+
+
+class PreparingSettings(Settings):
+    prepares = True
 
 
 class ScalingSettings(Settings):
@@ -142,7 +162,7 @@ class ScalingSettings(Settings):
 
     @property
     def sweep_folder(self) -> Path:
-        return self.basin_folder / "scaling" / (self.run or f"{self.model.name}-{self.mode}")
+        return self.basin_folder / "scaling" / (self.run or f"{self.model.short_name}-{self.mode}")
 
     def point_file(self, gpus: int) -> Path:
         return self.sweep_folder / f"point-{gpus}.json"
@@ -181,8 +201,8 @@ class CompareSettings(Section):
     """Root of all results."""
     runs: tuple[str, ...] = ()
     """Names or patterns under the basin's runs, or folders with a forecasts.nc; by default every evaluated run."""
-    period: PeriodName = "test"
-    """The period whose forecasts to take."""
+    period: PeriodName | None = None
+    """The period whose forecasts to take; by default test, or val if more of the runs were evaluated on it."""
     gauges: tuple[str, ...] = ()
     """The gauges that the median is taken over; by default all."""
     name: FolderName = "all"

@@ -3,7 +3,7 @@
 from importlib.util import find_spec
 from typing import Literal
 
-from pydantic import field_validator
+from pydantic import PositiveInt, field_validator
 
 from pipeline.conf.section import Section
 
@@ -13,6 +13,8 @@ class Speed(Section):
     """`auto` is fused kernels on a CPU and plain torch on a GPU; `triton` has never run on a GPU."""
     cuda_graph: bool = False
     """Replay the training step from one CUDA graph; has never run on a GPU."""
+    cache_mb: PositiveInt | None = None
+    """Decoded forcing that each rank keeps in memory; by default 8,000 beside a GPU, and on a CPU 128 or more."""
 
     @field_validator("kernels")
     @classmethod

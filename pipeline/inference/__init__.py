@@ -1,1 +1,1 @@
-"""Hindcasts and their stitching."""
+"""Hindcasts and live forecasts from trained runs."""

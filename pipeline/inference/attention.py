@@ -4,22 +4,18 @@ import numpy as np
 import torch
 import xarray as xr
 
-from models.attention_maps import GATES, Maps
-from models.hydrogat import HydroGat
-from models.hydrogat import attention_maps as of_windows
-from models.hydrogat_stream import HydroGatStream
-from models.hydrogat_stream import attention_maps as of_streams
-from models.interface import Inputs
-from models.pestgcn.spatial import MultiViewConvolution
+from models.layers.attention_maps import GATES
 from pipeline.conf.clock import times
 from pipeline.conf.settings import Settings
-from pipeline.inference.forecaster import Forecaster, TrainedRun
+from pipeline.data.cutter import cut_ahead
+from pipeline.data.discharge import visible_discharge, without_gauges
+from pipeline.inference.forecaster import Forecaster
 from pipeline.store.prepared import Prepared
-from pipeline.training.discharge import visible_discharge, without_gauges
 
-ATTENTION = "attention.nc"
-# A sample is a window, or a stream's chunk. Large graphs get fewer, so that the maps cost seconds.
-MOST_SAMPLES, MOST_NODE_STEPS, NODE_STEPS_PER_PASS = 64, 2_500_000, 300_000
+# Large graphs get fewer samples, so that the maps cost seconds.
+MOST_SAMPLES = 64
+MOST_NODE_STEPS = 2_500_000
+NODE_STEPS_PER_PASS = 300_000
 _VARIABLES = {
     "flow": (("gate", "head", "node"), "share that the node downstream gives this one"),
     "catchment": (("gate", "head", "source", "gauge"), "share that a gauge gives a source gauge, or itself"),
@@ -28,41 +24,39 @@ _VARIABLES = {
 }
 
 
-def attention(
-    settings: Settings, run: TrainedRun, prepared: Prepared, issue_steps: np.ndarray, device: torch.device
-) -> xr.Dataset:
+@torch.no_grad()
+def attention(settings: Settings, forecaster: Forecaster, prepared: Prepared, issue_steps: np.ndarray) -> xr.Dataset:
     """Empty for a model that has no such weights."""
-    forecaster = Forecaster(run, prepared.graph, device, settings)
-    model, graph = forecaster.model, prepared.graph
-    if not (isinstance(model, HydroGat) or (isinstance(model, HydroGatStream) and model.pixels)):
-        return _view_weights(model)
-    layout, discharge = forecaster.layout, visible_discharge(prepared.index, settings.basin, settings.evaluate.period)
-    discharge = without_gauges(discharge, graph.gauges.id, settings.evaluate.hide, "evaluate.hide")
-    anchors, size = layout.anchored(issue_steps), len(graph.downstream) * (layout.past + layout.issues - 1)
-    samples = np.unique(anchors)
-    count = min(len(samples), MOST_SAMPLES, max(1, MOST_NODE_STEPS // size))
+    model, layout, graph = forecaster.model, forecaster.layout, prepared.graph
+    if view_weights := model.view_weights():
+        return _view_weights(view_weights)
+    node_steps = len(graph.downstream) * layout.steps
+    samples = np.unique(layout.sample_of(issue_steps))
+    count = min(len(samples), MOST_SAMPLES, max(1, MOST_NODE_STEPS // node_steps))
     samples = samples[((np.arange(count) + 0.5) * len(samples) / count).astype(int)]
-    cutter, per_pass = forecaster.cutter(prepared, discharge, samples), max(1, NODE_STEPS_PER_PASS // size)
-    # Which of the steps that each sample reads, up to its last issue time, are the hindcast's issue times.
-    steps = samples[:, None] + layout.span[: -layout.future]
-    counted = np.isin(steps, issue_steps) & (layout.anchored(steps) == samples[:, None])
+    # Which of the steps that each sample reads are its issue times in the hindcast.
+    steps = layout.first_step(samples)[:, None] + np.arange(layout.steps)
+    counted = np.isin(steps, issue_steps) & (layout.sample_of(steps) == samples[:, None])
 
-    @torch.no_grad()
-    def maps(own: slice) -> Maps:
-        inputs = cutter.cut(samples[own]).inputs
-        if isinstance(model, HydroGat):
-            assert isinstance(inputs, Inputs)
-            return of_windows.attention_maps(model, inputs)
-        assert model.pixels
-        forcing = inputs.forcing[:, : -layout.future]
-        return of_streams.attention_maps(model.pixels, forcing, forcing.new_tensor(counted[own]))[0]
+    discharge = visible_discharge(prepared, settings.basin, settings.evaluate.period)
+    discharge = without_gauges(discharge, graph.gauges.id, settings.evaluate.hide, "evaluate.hide")
+    cutter = forecaster.cutter(prepared, discharge)
+    per_pass = max(1, NODE_STEPS_PER_PASS // node_steps)
+    passes = [slice(first, first + per_pass) for first in range(0, count, per_pass)]
+    batches = cut_ahead(lambda part: cutter.cut(samples[part]), passes, forecaster.device)
+    totals: dict[str, torch.Tensor] = {}
+    for part, batch in zip(passes, batches, strict=True):
+        counted_steps = batch.forcing.new_tensor(counted[part])
+        maps = model.attention_maps(batch, counted_steps)
+        if not maps:
+            return xr.Dataset()
+        for name, by_sample in maps.items():
+            totals[name] = totals.get(name, 0) + (by_sample.movedim(0, -1) * counted_steps.sum(1)).sum(-1)
 
-    passes = [maps(slice(first, first + per_pass)) for first in range(0, count, per_pass)]
     data = xr.Dataset(coords={"issue_time": times(steps[counted], prepared.index.step_s)})
-    for name, parts in zip(Maps._fields, zip(*passes, strict=True), strict=True):
-        if parts[0] is not None:
-            mean = np.average(torch.cat(parts).cpu().numpy(), 0, counted.sum(1)).astype(np.float32)
-            data[name] = (_VARIABLES[name][0], mean, {"long_name": _VARIABLES[name][1], "units": "1"})
+    for name, total in totals.items():
+        dimensions, meaning = _VARIABLES[name]
+        data[name] = (dimensions, (total / counted.sum()).cpu().numpy(), {"long_name": meaning, "units": "1"})
     return _labelled(data, prepared)
 
 
@@ -81,14 +75,7 @@ def _labelled(data: xr.Dataset, prepared: Prepared) -> xr.Dataset:
     return data.assign_coords({name: own for name, own in coordinates.items() if own[0] in data.dims})
 
 
-def _view_weights(model: torch.nn.Module) -> xr.Dataset:
-    layers = {
-        f"{name.split('.')[0]} {int(name.split('.')[1]) + 1}": module.view_weights()
-        for name, module in model.named_modules()
-        if isinstance(module, MultiViewConvolution)
-    }
-    if not layers:
-        return xr.Dataset()
+def _view_weights(layers: dict[str, dict[str, float]]) -> xr.Dataset:
     weights = np.array([list(own.values()) for own in layers.values()], np.float32)
     described = {"long_name": "factor of each graph of the gauges in a layer's fusion", "units": "1"}
     coordinates = {"layer": list(layers), "view": list(next(iter(layers.values())))}

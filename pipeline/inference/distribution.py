@@ -6,7 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 from scipy.special import ndtr, ndtri
 
-from models.interface import QUANTILES
+from models import QUANTILES
 
 _SCORES = ndtri(QUANTILES)
 BISECTIONS = 24

@@ -3,36 +3,38 @@
 import contextlib
 import copy
 import tempfile
+from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
 
 import numpy as np
 import torch
-from pyproj import CRS
 
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import in_season, label
-from pipeline.conf.runoff import CHANNELS, Runoff
+from pipeline.conf.runoff import CHANNELS
 from pipeline.conf.settings import ForecastSettings
+from pipeline.data.climate import usual_values
+from pipeline.data.discharge import STALE_HOURS, STALE_STEPS, without_gauges
 from pipeline.errors import InputError
 from pipeline.forcing.rain_forecast import RainForecasts
 from pipeline.forcing.runoff.model import WEATHER, RunoffModel
 from pipeline.inference.distribution import Forecasts, mixture
-from pipeline.inference.forecaster import Forecaster, load_runs
+from pipeline.inference.forecaster import Forecaster
+from pipeline.inference.netcdf import Origin
 from pipeline.inference.recent import RecentFiles, require_read_alike
+from pipeline.inference.runs import load_runs, require_same_data
 from pipeline.inference.scenario import Weather, history_steps, needs_runoff_ahead, under_rain
 from pipeline.inference.warm_state import WarmState, given_state, newest_state
-from pipeline.sources.gauges import read_gauges
+from pipeline.sources.gauges import read_flood_levels
 from pipeline.sources.simulated import is_simulated
 from pipeline.store.graph import read_footprint, read_graph
-from pipeline.store.prepared import GRAPH
-from pipeline.terrain.graph import BasinGraph, GaugeSites
-from pipeline.training.climate import usual_values
-from pipeline.training.discharge import without_gauges
+from pipeline.store.prepared import GRAPH, INDEX, SHARDS, open_prepared
+from pipeline.terrain.graph import BasinGraph, Footprint, GaugeSites
 
-STALE_HOURS, STALE_STEPS = 6, 2
 CATCH_UP_STEPS = 1024
+TEMPERATURES = ("temperature", "tmin", "tmax")
 
 
 @dataclass(frozen=True)
@@ -46,73 +48,80 @@ class LiveForecast:
     flood_m3s: np.ndarray  # (gauges,) NaN if not stated
     flood_chance: np.ndarray  # (gauges, leads)
     warm_state: WarmState | None
-    simulated: bool
+    origin: Origin
     notes: list[str]
 
 
-def issue(settings: ForecastSettings, device: torch.device) -> LiveForecast:
-    basin, graph_file = settings.basin, settings.basin_folder / GRAPH
-    graph, footprint = read_graph(graph_file), read_footprint(graph_file)
+def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.device) -> LiveForecast:
+    """`typed_keys` are those of this command's own arguments."""
+    basin = settings.basin
+    graph = read_graph(settings.basin_folder / GRAPH)
+    footprint = read_footprint(settings.basin_folder / GRAPH)
     runs = load_runs(settings, graph)
-    trained = runs[0].checkpoint.config["basin"]
-    require_read_alike(basin, trained)
-    step = _issue_step(settings, trained["months"])
+    trained_on = runs[0].checkpoint.basin
+    require_read_alike(basin, trained_on, typed_keys)
+    step = _issue_step(settings, trained_on.months)
     forecasters = [Forecaster(run, graph, device, settings) for run in runs]
-    history, future, notes = history_steps(forecasters), runs[0].window.future, []
-    steps, channels = range(step + 1 - history, step + 1 + future), {name for run in runs for name in run.channels}
-    physics = CHANNELS[0] in channels
-    names = [name for name in trained["forcing"] if name in channels or (physics and name in WEATHER)]
+    has_shards = (settings.basin_folder / SHARDS / INDEX).exists()  # a machine that only forecasts may have none
+    if has_shards and not settings.accept_changed_data:
+        prepared = open_prepared(settings.basin_folder)
+        for forecaster in forecasters:
+            require_same_data(forecaster.run, forecaster.layout, prepared)
 
+    history = history_steps(forecasters)
+    future = trained_on.window.future
+    steps = range(step + 1 - history, step + 1 + future)
+    channels = {name for run in runs for name in run.channels}
+    uses_runoff = CHANNELS[0] in channels
+    weather_names = [name for name in trained_on.forcing if uses_runoff and name in WEATHER]
+    names = [name for name in basin.channels | trained_on.channels if name in channels or name in weather_names]
+    notes: list[str] = []
+    runoff = warm_state = None
     with contextlib.ExitStack() as stack:
         files = RecentFiles(basin, graph, footprint, lambda: stack.enter_context(tempfile.TemporaryFile()))
-        values = {name: files.forcing(name, steps, steps[0 if physics else 1]) for name in names}
-        for name in filter(channels.__contains__, names):
-            files.require_whole(name, values[name][:history][-min(runs[0].window.past, history) :], step)
+        values = {name: files.forcing(name, steps, needed_from=steps[0 if uses_runoff else 1]) for name in names}
+        for forecaster in forecasters:
+            for name in [name for name in names if name in forecaster.run.channels]:
+                files.require_whole(name, values[name][:history], step, trained_on.window.past, forecaster.layout)
         recent = files.discharge(steps, step)
         discharge = without_gauges(recent, graph.gauges.id, settings.evaluate.hide, "evaluate.hide")
         notes += _fresh_observations(settings, graph.gauges.id, discharge[1:history])
-        if gaps := np.isnan(values["rain"][1:history]).any(1).sum():
-            notes.append(f"The rain is missing at {gaps} of the earlier steps that the model reads.")
-        if settings.rain_forecast:
-            rain = RainForecasts(settings.rain_forecast, basin.step_s, graph, footprint).read(step, future)
-        elif all(run.model.future_rain == "none" for run in runs):
-            rain = np.zeros_like(values["rain"][None, history:])
-        else:
-            rain = _own_rain(values["rain"][None, history:], notes)
-        climate = max((one.scaler.climate for one in forecasters), key=len)
-        notes += _fill_weather_ahead(values, steps[history:], basin.step_s, climate)
-        runoff, warm = None, None
-        if physics:
-            runoff = RunoffModel(Runoff(**trained["runoff"]), basin.step_s, graph.lon, graph.lat)
-            weather = {name: values[name][:history] for name in names if name in WEATHER}
-            warm = _warmed(settings, graph, runoff, files, list(weather), steps.start - 1)
-            so_far = runoff.run(np.array(steps[:history]), weather)[0]
-            values |= {name: np.pad(own.astype(np.float32), ((0, future), (0, 0))) for name, own in so_far.items()}
 
-    ahead = runoff if needs_runoff_ahead(forecasters) else None
-    members = under_rain(forecasters, Weather(graph, steps, values), discharge, rain, ahead)
-    stated = {gauge.id: gauge.flood_m3s for gauge in read_gauges(basin.gauges, CRS.from_wkt(footprint.crs_wkt)).gauges}
+        rain = _rain_ahead(settings, graph, footprint, forecasters, values["rain"][history:], step, notes)
+        for name in names[1:]:
+            is_read = any(forecaster.reads_ahead(name) for forecaster in forecasters)
+            if is_read or (name in weather_names and needs_runoff_ahead(forecasters)):
+                notes += _fill_ahead(name, values[name], steps[history:], basin.step_s, forecasters)
+        if uses_runoff:
+            runoff = RunoffModel(trained_on.runoff, basin.step_s, graph.lon, graph.lat)
+            warm_state = _warmed(settings, graph, runoff, files, weather_names, steps.start - 1)
+            so_far = runoff.run(np.array(steps[:history]), {name: values[name][:history] for name in weather_names})[0]
+            unknown = np.full((future, len(graph.downstream)), np.nan)
+            values |= {name: np.concatenate([own, unknown], dtype=np.float32) for name, own in so_far.items()}
+
+    runoff_ahead = runoff if needs_runoff_ahead(forecasters) else None
+    members = under_rain(forecasters, Weather(steps, values), discharge, rain, runoff_ahead)
+    stated = read_flood_levels(basin.gauges)
     flood_m3s = np.array([stated.get(gauge_id, np.nan) for gauge_id in graph.gauges.id])
     chance = np.mean([member.chance_above(flood_m3s[None, :, None])[0] for member in members], 0)
     if members[0].quantiles is None:
         notes.append("This model gives no band, so a flood's chance is the share of members that pass the threshold.")
     elif len(rain) == 1:
         notes.append("With one rain member, the band excludes the rain forecast's error.")
-    name = "-".join(
-        filter(None, [label(step * basin.step_s).replace(" ", "T").replace(":", ""), settings.evaluate.subfolder])
-    )
+    stamp = label(step * basin.step_s).replace(" ", "T").replace(":", "")
+    simulated = is_simulated(basin) or any(run.checkpoint.simulated for run in runs)
     return LiveForecast(
-        settings.run_folder / "forecasts" / name,
-        step,
-        basin.step_s,
-        graph.gauges,
-        mixture(members),
-        recent[1:history],
-        flood_m3s,
-        np.where(np.isnan(flood_m3s)[:, None], np.nan, chance),
-        warm,
-        is_simulated(basin) or any(run.checkpoint.simulated for run in runs),
-        notes,
+        folder=settings.run_folder / "forecasts" / "-".join(filter(None, [stamp, settings.evaluate.subfolder])),
+        issue_step=step,
+        step_s=basin.step_s,
+        gauges=graph.gauges,
+        forecasts=mixture(members),
+        recent=recent[1:history],
+        flood_m3s=flood_m3s,
+        flood_chance=np.where(np.isnan(flood_m3s)[:, None], np.nan, chance),
+        warm_state=warm_state,
+        origin=Origin(graph.gauges.id, simulated, " ".join(notes), "; ".join(run.label for run in runs)),
+        notes=notes,
     )
 
 
@@ -133,38 +142,56 @@ def _issue_step(settings: ForecastSettings, months: tuple[int, int] | None) -> i
 def _fresh_observations(settings: ForecastSettings, ids: np.ndarray, discharge: np.ndarray) -> list[str]:
     step_h = settings.basin.step_s / 3600
     most_h = settings.max_age_hours or max(STALE_HOURS, STALE_STEPS * step_h)
-    stale = np.isnan(discharge[-1 - int(most_h / step_h) :]).all(0)
-    if stale.all() and not set(ids) <= set(settings.evaluate.hide):
+    is_stale = np.isnan(discharge[-1 - int(most_h / step_h) :]).all(0)
+    if is_stale.all() and not set(ids) <= set(settings.evaluate.hide):
         raise InputError(
             f"{settings.basin.discharge.file}: stale observations: no gauge has a value within {most_h:g} h before the "
             "issue time; to forecast anyway, raise max_age_hours, or list all gauges in evaluate.hide"
         )
-    return [f"No observation within {most_h:g} h from {', '.join(ids[stale])}."] * bool(stale.any())
+    return [f"No observation within {most_h:g} h from {', '.join(ids[is_stale])}."] if is_stale.any() else []
 
 
-def _own_rain(rain: np.ndarray, notes: list[str]) -> np.ndarray:
-    if (missing := np.isnan(rain[0]).any(1)).any():
+def _rain_ahead(
+    settings: ForecastSettings,
+    graph: BasinGraph,
+    footprint: Footprint | None,
+    forecasters: list[Forecaster],
+    in_own_files: np.ndarray,
+    issue_step: int,
+    notes: list[str],
+) -> np.ndarray:
+    """(members, future, nodes), from the rain forecast or else from the basin's own files."""
+    if settings.rain_forecast:
+        archive = RainForecasts(settings.rain_forecast, settings.basin.step_s, graph, footprint)
+        return archive.read(issue_step, len(in_own_files))
+    if not (any(forecaster.reads_ahead("rain") for forecaster in forecasters) or needs_runoff_ahead(forecasters)):
+        return np.full_like(in_own_files[None], np.nan)
+    missing = np.isnan(in_own_files).any(1)
+    if missing.any():
         raise InputError(
             f"too short a rain forecast: the basin's rain files cover {missing.argmax()} of the {len(missing)} steps "
             "after the issue time; give one as rain_forecast.file"
         )
     notes.append("The basin's own rain files stand in for a rain forecast.")
-    return rain
+    return in_own_files[None]
 
 
-def _fill_weather_ahead(
-    values: dict[str, np.ndarray], ahead: range, step_s: int, climate: dict[str, np.ndarray]
-) -> list[str]:
-    notes = []
-    for name in filter(values.__contains__, climate):
-        past, future = np.split(values[name], [-len(ahead)])
-        if (missing := np.isnan(future)).any() and not np.isnan(past).any(1).all():
-            usual = usual_values(climate[name], np.array(ahead), step_s, past)
-            future[missing] = (usual.clip(0) if name in ("pet", "runoff") else usual)[missing]
-            notes.append(
-                f"For {missing.any(1).sum()} of {len(ahead)} steps ahead, {name} is the training period's climatology."
-            )
-    return notes
+def _fill_ahead(name: str, values: np.ndarray, ahead: range, step_s: int, forecasters: list[Forecaster]) -> list[str]:
+    """Give a channel's missing steps ahead the climatology, in place. Returns a note if there were any."""
+    past, future = np.split(values, [-len(ahead)])
+    missing = np.isnan(future)
+    if not missing.any():
+        return []
+    climates = [forecaster.scaler.climate[name] for forecaster in forecasters if name in forecaster.scaler.climate]
+    if not climates or np.isnan(past).any(1).all():
+        raise InputError(
+            f"{name}: the model reads it ahead, but its files lack {missing.any(1).sum()} of the {len(ahead)} steps "
+            "after the issue time"
+        )
+    usual = usual_values(climates[0], np.array(ahead), step_s, past)
+    never_negative = name not in TEMPERATURES and min(np.nanmin(past), climates[0].min()) >= 0
+    future[missing] = (usual.clip(0) if never_negative else usual)[missing]
+    return [f"For {missing.any(1).sum()} of {len(ahead)} steps ahead, {name} is the training period's climatology."]
 
 
 def _warmed(
@@ -176,7 +203,8 @@ def _warmed(
         warm = given_state(settings.state, made_for, step, settings.basin.step_s)
     else:
         warm = newest_state(settings.run_folder / "forecasts", settings.basin_folder, made_for, step)
-    runoff.state, since = warm.state, range(warm.step + 1, step + 1)
+    runoff.state = warm.state
+    since = range(warm.step + 1, step + 1)
     for piece in (since[at : at + CATCH_UP_STEPS] for at in range(0, len(since), CATCH_UP_STEPS)):
         runoff.run(np.array(piece), {name: files.forcing(name, piece, since.start) for name in names})
     return WarmState(step, made_for, copy.deepcopy(runoff.state))

@@ -1,72 +1,134 @@
 """`forecasts.nc`, `stitched.nc` and `attention.nc`, by the CF conventions."""
 
+import contextlib
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
 from pathlib import Path
 
+import netCDF4
 import numpy as np
 import xarray as xr
 
-from models.interface import QUANTILES
+from models import QUANTILES
 from pipeline.conf.clock import times
+from pipeline.errors import writing
 from pipeline.files import atomic
 from pipeline.inference.distribution import Forecasts
-from pipeline.inference.hindcast import Hindcast
-from pipeline.inference.stitch import stitch
+from pipeline.metrics.hindcast import LEADS_PER_READ, ByIssueTime, Hindcast
 
 FORMAT_VERSION = 1
+FORECASTS, STITCHED, ATTENTION = "forecasts.nc", "stitched.nc", "attention.nc"
 STAMPS = "Sub-daily stamps end their step, in UTC."
 DISCHARGE = {"standard_name": "water_volume_transport_in_river_channel", "units": "m3 s-1"}
+POINT, BAND = "discharge", "discharge_quantile"
+_DIMENSIONS = {POINT: ("issue_time", "gauge", "lead"), BAND: ("issue_time", "gauge", "lead", "quantile")}
+_ATTRIBUTES = {POINT: DISCHARGE | {"long_name": "forecast"}, BAND: DISCHARGE | {"long_name": "forecast quantile"}}
+MOST_CHUNK_ISSUE_TIMES = 4096
+
+
+@dataclass(frozen=True)
+class Origin:
+    """What every file says about itself."""
+
+    gauge_ids: np.ndarray
+    simulated: bool
+    caveat: str
+    weights: str  # which checkpoints made it
 
 
 def forecast_dataset(issue_steps: np.ndarray, step_s: int, forecasts: Forecasts) -> xr.Dataset:
-    lead, dims = np.arange(1, forecasts.point.shape[2] + 1, dtype=np.int32), ("issue_time", "gauge", "lead")
-    data = xr.Dataset(
-        {"discharge": (dims, forecasts.point, DISCHARGE | {"long_name": "forecast"})},
-        {
-            "issue_time": ("issue_time", times(issue_steps, step_s), {"standard_name": "forecast_reference_time"}),
-            "lead": ("lead", lead, {"long_name": f"steps of {step_s} s after the issue time", "units": "1"}),
-        },
-    )
-    if forecasts.quantiles is None:
-        return data
-    band = ((*dims, "quantile"), forecasts.quantiles, DISCHARGE | {"long_name": "forecast quantile"})
-    return data.assign(discharge_quantile=band).assign_coords(quantile=list(QUANTILES))
+    data = _coordinates(issue_steps, step_s, forecasts)
+    return data.assign({name: (_DIMENSIONS[name], own, _ATTRIBUTES[name]) for name, own in _named(forecasts).items()})
 
 
-def write_forecasts(path: Path, cast: Hindcast) -> None:
-    data = forecast_dataset(cast.issue_steps, cast.step_s, Forecasts(cast.forecast, cast.quantiles))
-    _write(path, data, cast, "Forecasts by issue time and lead")
+def write_forecasts(
+    path: Path, issue_steps: np.ndarray, step_s: int, blocks: Iterable[Forecasts], origin: Origin
+) -> None:
+    """`blocks` follow each other in issue time. The file suits reading one gauge and a few leads at a time."""
+    with writing(path), contextlib.ExitStack() as stack:
+        row = 0
+        for block in blocks:
+            if row == 0:
+                frame = _coordinates(issue_steps, step_s, block).assign_attrs(title="Forecasts by issue time and lead")
+                write_dataset(path, frame, origin)
+                file = stack.enter_context(netCDF4.Dataset(path, "a"))
+                for name, values in _named(block).items():
+                    _add_variable(file, name, values.shape)
+            for name, values in _named(block).items():
+                file[name][row : row + len(values)] = values
+            row += len(block.point)
+    assert row == len(issue_steps), "the ranks must share a file system"
+
+
+@contextlib.contextmanager
+def open_forecasts(path: Path) -> Iterator[tuple[ByIssueTime, ByIssueTime | None]]:
+    """The point forecasts and any quantiles. They are read as they are indexed."""
+    with netCDF4.Dataset(path) as file:
+        file.set_auto_mask(False)
+        for name in _DIMENSIONS.keys() & file.variables.keys():
+            file[name].set_var_chunk_cache(size=0)
+        yield file[POINT], file.variables.get(BAND)
 
 
 def write_stitched(path: Path, cast: Hindcast) -> None:
-    mean, count = stitch(cast.issue_steps, cast.forecast)
-    kept, dims = count > 0, ("time", "gauge")
+    mean, count = cast.stitched
+    kept = count > 0
+    dimensions = ("time", "gauge")
     data = xr.Dataset(
         {
-            "discharge": (dims, mean[kept].astype(np.float32), DISCHARGE | {"long_name": "mean over all leads"}),
-            "observed": (dims, cast.observed[kept], DISCHARGE | {"long_name": "observed"}),
+            "discharge": (dimensions, mean[kept].astype(np.float32), DISCHARGE | {"long_name": "mean over all leads"}),
+            "observed": (dimensions, cast.observed[kept], DISCHARGE | {"long_name": "observed"}),
             "forecast_count": ("time", count[kept], {"long_name": "forecasts averaged", "units": "1"}),
         },
         {"time": ("time", times(cast.valid_steps[kept], cast.step_s), {"standard_name": "time", "axis": "T"})},
+        {"title": "Forecasts averaged over all leads; no such series is available in real time"},
     )
-    _write(path, data, cast, "Forecasts averaged over all leads; no such series is available in real time")
+    write_dataset(path, data, _origin(cast))
 
 
 def write_attention(path: Path, maps: xr.Dataset, cast: Hindcast) -> None:
-    _write(path, maps, cast, "Attention and view weights, with the observed forcing; of an ensemble, its first run's")
+    title = "Attention and view weights, with the observed forcing; of an ensemble, its first run's"
+    write_dataset(path, maps.assign_attrs(title=title), _origin(cast))
 
 
-def _write(path: Path, data: xr.Dataset, cast: Hindcast, title: str) -> None:
-    write_dataset(
-        path, data.assign_attrs(title=title, weights=cast.weights), cast.gauge_ids, cast.simulated, cast.caveat
-    )
-
-
-def write_dataset(path: Path, data: xr.Dataset, gauge_ids: np.ndarray, simulated: bool, caveat: str) -> None:
-    data = data.assign_coords(gauge=("gauge", gauge_ids, {"long_name": "gauge id"})).assign_attrs(
+def write_dataset(path: Path, data: xr.Dataset, origin: Origin) -> None:
+    data = data.assign_coords(gauge=("gauge", origin.gauge_ids, {"long_name": "gauge id"})).assign_attrs(
+        weights=origin.weights,
         Conventions="CF-1.11",
-        source="Thalweg, on simulated data" if simulated else "Thalweg",
-        comment=f"{caveat} {STAMPS}",
+        source="Thalweg, on simulated data" if origin.simulated else "Thalweg",
+        comment=f"{origin.caveat} {STAMPS}",
         format_version=FORMAT_VERSION,
     )
-    with atomic(path) as partial:
+    with atomic(path) as partial, writing(path):
         data.to_netcdf(partial, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1} for name in data})
+
+
+def _origin(cast: Hindcast) -> Origin:
+    return Origin(cast.gauge_ids, cast.simulated, cast.caveat, cast.weights)
+
+
+def _named(forecasts: Forecasts) -> dict[str, np.ndarray]:
+    if forecasts.quantiles is None:
+        return {POINT: forecasts.point}
+    return {POINT: forecasts.point, BAND: forecasts.quantiles}
+
+
+def _coordinates(issue_steps: np.ndarray, step_s: int, forecasts: Forecasts) -> xr.Dataset:
+    lead = np.arange(1, forecasts.point.shape[2] + 1, dtype=np.int32)
+    data = xr.Dataset(
+        coords={
+            "issue_time": ("issue_time", times(issue_steps, step_s), {"standard_name": "forecast_reference_time"}),
+            "lead": ("lead", lead, {"long_name": f"steps of {step_s} s after the issue time", "units": "1"}),
+        }
+    )
+    return data if forecasts.quantiles is None else data.assign_coords(quantile=list(QUANTILES))
+
+
+def _add_variable(file: netCDF4.Dataset, name: str, block_shape: tuple[int, ...]) -> None:
+    issue_times, _, leads, *quantiles = block_shape
+    chunk = (min(issue_times, MOST_CHUNK_ISSUE_TIMES), 1, min(leads, LEADS_PER_READ), *quantiles)
+    variable = file.createVariable(
+        name, "f4", _DIMENSIONS[name], compression="zlib", complevel=1, chunksizes=chunk, fill_value=np.nan
+    )
+    variable.setncatts(_ATTRIBUTES[name])
+    variable.set_var_chunk_cache(size=2**20)

@@ -9,14 +9,12 @@ from pipeline.conf.runoff import CHANNELS
 from pipeline.forcing.runoff.model import WEATHER, RunoffModel
 from pipeline.inference.distribution import Forecasts
 from pipeline.inference.forecaster import Forecaster
-from pipeline.terrain.graph import BasinGraph
 
 
 @dataclass(frozen=True)
 class Weather:
     """A record in memory."""
 
-    graph: BasinGraph
     steps: range
     values: dict[str, np.ndarray]  # (steps, nodes)
 
@@ -26,11 +24,11 @@ class Weather:
 
 def history_steps(forecasters: list[Forecaster]) -> int:
     """The most steps, up to and with the issue time, that a forecast reads; and one that holds older discharge."""
-    return max(one.layout.past + one.layout.issues for one in forecasters)
+    return max(forecaster.layout.steps for forecaster in forecasters) + 1
 
 
 def needs_runoff_ahead(forecasters: list[Forecaster]) -> bool:
-    return any(one.streams and CHANNELS[0] in one.run.channels for one in forecasters)
+    return any(forecaster.reads_ahead(channel) for forecaster in forecasters for channel in CHANNELS)
 
 
 def under_rain(
@@ -40,17 +38,20 @@ def under_rain(
 
     `runoff` is the model as it stands at the issue time.
     """
-    future, members = rain.shape[1], []
+    future = rain.shape[1]
     ahead = np.array(weather.steps[-future:])
-    for own_rain in rain:
-        replaced = {"rain": own_rain}
+    members = []
+    for member_rain in rain:
+        replaced = {"rain": member_rain}
         if runoff:
             given = {name: weather.values[name][-future:] for name in WEATHER if name in weather.values}
             replaced |= copy.deepcopy(runoff).run(ahead, given | replaced)[0]
         values = {
             name: np.concatenate([weather.values[name][:-future], new], dtype=np.float32)
             for name, new in replaced.items()
+            if name in weather.values
         }
-        record = Weather(weather.graph, weather.steps, weather.values | values)
-        members += [one.forecast(record, discharge, ahead[:1] - 1) for one in forecasters]
+        record = Weather(weather.steps, weather.values | values)
+        for forecaster in forecasters:
+            members.append(forecaster.forecast(forecaster.cutter(record, discharge), ahead[:1] - 1))
     return members

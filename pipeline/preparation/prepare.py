@@ -7,10 +7,10 @@ from pathlib import Path
 import numpy as np
 import pandas as pd
 
+from hpc.errors import ExplainedError
 from hpc.lock import FolderLock
 from hpc.mpi import Team
 from pipeline.conf.basin import Basin
-from pipeline.errors import InputError
 from pipeline.files import write_csv
 from pipeline.preparation import network
 from pipeline.preparation.coverage import checked_coverage
@@ -56,8 +56,9 @@ def prepare(basin: Basin, typed: dict[str, str], folder: Path, team: Team, say: 
                 say("\n" + "\n\n".join([*tables, *remarks_on(check, prepared)]) + "\n")
 
             team.alone(finish)
-        except InputError:
-            team.alone(staging.discard)
+        except ExplainedError:
+            if team.rank == 0:
+                staging.discard()
             raise
 
 

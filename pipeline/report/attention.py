@@ -5,9 +5,9 @@ import xarray as xr
 
 from pipeline.report import charts
 from pipeline.report.charts import Chart
+from pipeline.report.leads import step_size
 from pipeline.report.outline import Outline
 from pipeline.report.page import Section
-from pipeline.report.scores import step_size
 from pipeline.terrain.graph import BasinGraph
 
 SHARES = ("#f3f6f9", "#9ecae1", "#2171b5", "#08306b")

@@ -8,7 +8,7 @@ import pandas as pd
 from matplotlib import dates
 from matplotlib.figure import Figure
 
-from models.interface import QUANTILES
+from models import QUANTILES
 from pipeline.conf.clock import label, times
 from pipeline.files import atomic, write_csv
 from pipeline.inference import warm_state
@@ -19,16 +19,15 @@ MOST_PANELS = 60
 
 
 def write_bulletin(live: LiveForecast) -> str:
-    folder, table, ids = live.folder, _table(live), live.gauges.id
+    folder = live.folder
+    table = _table(live)
     folder.mkdir(parents=True, exist_ok=True)
     data = forecast_dataset(np.array([live.issue_step]), live.step_s, live.forecasts).assign(
         flood_threshold=("gauge", live.flood_m3s, DISCHARGE),
         flood_chance=(("issue_time", "gauge", "lead"), live.flood_chance[None], {"units": "1"}),
     )
-    write_dataset(
-        folder / "forecast.nc", data.assign_attrs(title="A forecast"), ids, live.simulated, " ".join(live.notes)
-    )
-    write_csv(folder / "forecast.csv", table.assign(data="simulated") if live.simulated else table)
+    write_dataset(folder / "forecast.nc", data.assign_attrs(title="A forecast"), live.origin)
+    write_csv(folder / "forecast.csv", table.assign(data="simulated") if live.origin.simulated else table)
     _draw(folder / "forecast.png", live)
     written = "forecast.nc, forecast.csv and forecast.png"
     if live.warm_state:
@@ -44,7 +43,8 @@ def write_bulletin(live: LiveForecast) -> str:
 
 
 def _title(live: LiveForecast) -> str:
-    return f"Forecast issued at {label(live.issue_step * live.step_s)} UTC{', on SIMULATED data' * live.simulated}"
+    simulated = ", on SIMULATED data" if live.origin.simulated else ""
+    return f"Forecast issued at {label(live.issue_step * live.step_s)} UTC{simulated}"
 
 
 def _table(live: LiveForecast) -> pd.DataFrame:

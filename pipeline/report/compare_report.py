@@ -7,11 +7,13 @@ import numpy as np
 import pandas as pd
 
 from pipeline.conf.settings import CompareSettings
+from pipeline.metrics.regimes import FLOOD_PERCENTILE, LOW_PERCENTILE, MEDIAN
 from pipeline.report import charts, figures
 from pipeline.report.cautions import cautions
 from pipeline.report.charts import SKILL, Chart
-from pipeline.report.compare import FLOOD_PERCENTILE, LOW_PERCENTILE, MEDIAN, REFERENCE, Comparison
+from pipeline.report.compare import REFERENCE, Comparison
 from pipeline.report.hydrographs import largest_floods
+from pipeline.report.leads import step_size
 from pipeline.report.page import (
     REPORT,
     Page,
@@ -24,7 +26,6 @@ from pipeline.report.page import (
     write_page,
 )
 from pipeline.report.provenance import provenance
-from pipeline.report.scores import step_size
 from pipeline.report.skill import MEANING
 from pipeline.report.verdict import LEAST_SKILL, Verdict, error_against_persistence, listed, spans
 
@@ -60,11 +61,11 @@ def write_report(folder: Path, settings: CompareSettings, comparison: Comparison
     ]
     page = Page(
         f"{settings.basin.name}: river forecasts compared",
-        period_line(series, settings.period, comparison.issue_times),
+        period_line(series, comparison.period, comparison.issue_times),
         comparison.simulated,
         _verdict(comparison),
         picture,
-        _caveats(comparison) + cautions(settings.basin, settings.period, comparison.prepared, series),
+        _caveats(comparison) + cautions(settings.basin, comparison.period, comparison.prepared, series),
         sections,
     )
     write_page(folder, page, series, gauges, np.full(len(gauges.id), np.nan))

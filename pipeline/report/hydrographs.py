@@ -7,12 +7,13 @@ import pandas as pd
 from scipy.signal import find_peaks
 
 from pipeline.conf.clock import times
+from pipeline.metrics.hindcast import ByIssueTime
 from pipeline.metrics.series import PEAK_SEARCH_H
-from pipeline.report.scores import headline_leads
+from pipeline.report.leads import headline_leads
 from pipeline.store.prepared import Prepared
 
 FLOODS_PER_GAUGE = 5
-STEPS_PER_READ = 1024
+VALUES_PER_READ = 2**21
 
 
 @dataclass(frozen=True)
@@ -42,9 +43,10 @@ class Hydrographs:
         return int(np.lexsort([area_km2, ~np.isnan(self.observed).all(0)])[-1])
 
 
-def shown_leads(forecast: np.ndarray, step_s: int) -> dict[int, np.ndarray]:
-    """From (issue times, gauges, leads) to copies of the few leads."""
-    return {lead: forecast[..., lead - 1].copy() for lead in headline_leads(forecast.shape[2], step_s)}
+def shown_leads(forecast: ByIssueTime, step_s: int, *quantile: int) -> dict[int, np.ndarray]:
+    """From (issue times, gauges, leads) to copies of the few leads; from quantiles, of the one with that index."""
+    leads = headline_leads(forecast.shape[2], step_s)
+    return {lead: np.array(forecast[:, :, lead - 1, *quantile]) for lead in leads}
 
 
 def hydrographs(
@@ -53,7 +55,7 @@ def hydrographs(
     observed: np.ndarray,
     persistence: np.ndarray,
     forecasts: dict[str, dict[int, np.ndarray]],
-    quantiles: np.ndarray | None = None,
+    quantiles: ByIssueTime | None = None,
 ) -> Hydrographs:
     """`observed` spans the target times, and the others go by issue time: `forecasts` are from `shown_leads`."""
     step_s, rows = prepared.index.step_s, issue_steps - issue_steps[0]
@@ -67,12 +69,15 @@ def hydrographs(
     def by_target(by_issue: dict[int, np.ndarray]) -> dict[int, np.ndarray]:
         return {lead: placed(values, rows + lead - 1) for lead, values in by_issue.items()}
 
-    targets, weights = np.unique(rows[:, None] + np.arange(max(leads))), prepared.graph.catchment_weights().T
-    blocks = np.split(steps[targets], range(STEPS_PER_READ, len(targets), STEPS_PER_READ))
+    is_issued = np.bincount(rows, minlength=len(observed) - max(leads) + 1)
+    targets = np.flatnonzero(np.convolve(is_issued, np.ones(max(leads), int)))
+    weights = prepared.graph.catchment_weights().T
+    per_read = max(1, VALUES_PER_READ // len(weights))
+    blocks = np.split(steps[targets], range(per_read, len(targets), per_read))
     rain = np.concatenate([prepared.read_forcing("rain", block) @ weights for block in blocks])
     band = {}
     if quantiles is not None:
-        low, high = (by_target(shown_leads(quantiles[..., end], step_s)) for end in (0, -1))
+        low, high = (by_target(shown_leads(quantiles, step_s, end)) for end in (0, -1))
         band = {lead: (low[lead], high[lead]) for lead in leads}
     return Hydrographs(
         steps,
@@ -111,8 +116,9 @@ def largest_floods(series: Hydrographs) -> pd.DataFrame:
 def skill_by_date(series: Hydrographs, run: str, lead: int, unit: str) -> pd.DataFrame:
     """(years or months, gauges): skill over persistence, for the `unit` Y or M."""
     dates = np.datetime_as_string(series.times.astype(f"datetime64[{unit}]"))
+    observed = np.where(np.isnan(series.persistence[lead]), np.nan, series.observed)
     own, held = (
-        pd.DataFrame(np.square(values - series.observed, dtype=np.float64)).groupby(dates).mean().dropna(how="all")
+        pd.DataFrame(np.square(values - observed, dtype=np.float64)).groupby(dates).mean().dropna(how="all")
         for values in (series.forecasts[run][lead], series.persistence[lead])
     )
     return 1 - own / held.where(held > 0)

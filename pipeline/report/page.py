@@ -15,8 +15,8 @@ from pipeline.metrics.series import PEAK_SEARCH_H
 from pipeline.report import charts
 from pipeline.report.charts import Chart
 from pipeline.report.hydrographs import Hydrographs
+from pipeline.report.leads import step_size
 from pipeline.report.packing import packed
-from pipeline.report.scores import step_size
 from pipeline.report.verdict import Verdict
 from pipeline.terrain.graph import GaugeSites
 

@@ -8,8 +8,8 @@ import xarray as xr
 import yaml
 
 from pipeline.conf.settings import Settings
-from pipeline.inference.forecaster import TrainedRun
-from pipeline.inference.hindcast import FLOOD_PERCENTILE, Hindcast
+from pipeline.inference.runs import TrainedRun
+from pipeline.metrics.hindcast import FLOOD_PERCENTILE, Hindcast
 from pipeline.report import charts, figures
 from pipeline.report.attention import attention_section
 from pipeline.report.cautions import cautions, gaps_table, gauge_flags
@@ -17,7 +17,6 @@ from pipeline.report.charts import Chart
 from pipeline.report.hydrographs import hydrographs, largest_floods, shown_leads
 from pipeline.report.outline import outline
 from pipeline.report.page import (
-    REPORT,
     Page,
     Section,
     Table,
@@ -32,8 +31,6 @@ from pipeline.report.provenance import provenance
 from pipeline.report.skill import SkillCharts
 from pipeline.report.verdict import Verdict, clear_sign, spans, verdict
 from pipeline.store.prepared import Prepared
-
-FILES = (REPORT, *figures.FILES)
 
 
 def write_report(
@@ -60,7 +57,7 @@ def write_report(
         Section("Data", tables=[gaps_table(basin, period, prepared, cast.left_out)]),
         Section(
             "Origin",
-            tables=[provenance({"Model": run.model.name, "Weights": cast.weights, "Graph": graph.fingerprint})],
+            tables=[provenance({"Model": run.model_name, "Weights": cast.weights, "Graph": graph.fingerprint})],
             listings={"Configuration": yaml.safe_dump(config, sort_keys=False, allow_unicode=True)},
         ),
     ]

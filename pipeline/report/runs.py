@@ -10,15 +10,14 @@ from typing import Any
 
 import xarray as xr
 
-from pipeline.conf.basin import step_seconds
+from pipeline.conf.basin import PeriodName, step_seconds
 from pipeline.conf.load import flattened
 from pipeline.conf.schema import nearest
 from pipeline.conf.settings import CompareSettings, Evaluate
+from pipeline.data.checkpoint import BEST, FREE_ON_RESUME, load_checkpoint
 from pipeline.errors import InputError, reading
 from pipeline.inference.netcdf import FORMAT_VERSION, STAMPS
-from pipeline.store.hdf5 import require_known_format
-from pipeline.training.checkpoint import load_checkpoint
-from pipeline.training.run import BEST, FREE_ON_RESUME
+from pipeline.store.layout import require_known_format
 
 
 @dataclass(frozen=True)
@@ -28,23 +27,41 @@ class Run:
     forecasts: xr.DataArray  # not yet read
     config: dict[str, Any]  # by dotted key
     variant: tuple[str, str]  # the graph, and how it was evaluated
-    mean_discharge: xr.DataArray  # of the training period
     simulated: bool
     caveat: str
 
 
-def find_runs(settings: CompareSettings) -> list[Run]:
-    root, part = settings.out / settings.basin.name / "runs", Evaluate(period=settings.period).subfolder
-    evaluated = sorted(run.name for run in root.glob("*") if (run / part / "forecasts.nc").is_file())
+def chosen_period(settings: CompareSettings) -> PeriodName:
+    """A sweep is evaluated on the validation period, so that settings are not chosen on the test period."""
+    if settings.period:
+        return settings.period
+
+    def count(period: PeriodName) -> int:
+        names = _evaluated(settings, period)
+        return len({name for wanted in settings.runs or ("*",) for name in fnmatch.filter(names, wanted)})
+
+    return "val" if count("val") > count("test") else "test"
+
+
+def _evaluated(settings: CompareSettings, period: PeriodName) -> list[str]:
+    part = Evaluate(period=period).subfolder
+    runs = (settings.out / settings.basin.name / "runs").glob("*")
+    return sorted(run.name for run in runs if (run / part / "forecasts.nc").is_file())
+
+
+def find_runs(settings: CompareSettings, period: PeriodName) -> list[Run]:
+    root = settings.out / settings.basin.name / "runs"
+    part = Evaluate(period=period).subfolder
+    evaluated = _evaluated(settings, period)
     if not evaluated and not settings.runs:
-        raise InputError(f"{root}: no run has been evaluated on the {settings.period} period")
+        raise InputError(f"{root}: no run has been evaluated on the {period} period")
     folders: dict[Path, str] = {}
     for wanted in settings.runs or ("*",):
         found = {root / name / part: name for name in fnmatch.filter(evaluated, wanted)}
         paths = [path for path in (root / wanted, Path(wanted)) if "/" in wanted and (path / "forecasts.nc").is_file()]
         if not found and not paths:
             hint = f"; did you mean {nearest(wanted, evaluated)}?" if evaluated else ""
-            raise InputError(f"runs: {wanted} is no run evaluated on the {settings.period} period{hint}")
+            raise InputError(f"runs: {wanted} is no run evaluated on the {period} period{hint}")
         folders |= {folder.resolve(): name for folder, name in (found or {paths[0]: wanted}).items()}
     return [_open(folder, name) for folder, name in folders.items()]
 
@@ -84,7 +101,6 @@ def _open(folder: Path, name: str) -> Run:
     config = flattened({key: value for key, value in checkpoint.config.items() if key != "basin"})
     basin = checkpoint.config["basin"]
     config |= {"step_s": step_seconds(basin["step"]), "window": basin["window"], "train": basin["periods"]["train"]}
-    mean = xr.DataArray(checkpoint.scalers["mean_discharge"].numpy(), {"gauge": file["gauge"].values})
     variant = (checkpoint.graph_fingerprint + checkpoint.data_fingerprint, str(folder.relative_to(own)))
     caveat = file.attrs["comment"].removesuffix(STAMPS).strip()
-    return Run(name, path, file["discharge"], config, variant, mean, checkpoint.simulated, caveat)
+    return Run(name, path, file["discharge"], config, variant, checkpoint.simulated, caveat)

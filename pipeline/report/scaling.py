@@ -8,10 +8,9 @@ import numpy as np
 import pandas as pd
 from matplotlib.figure import Figure
 
+from pipeline.benchmark.timing import Timing
 from pipeline.conf.settings import ScalingSettings
 from pipeline.files import atomic, write_csv, write_text
-from pipeline.training.building import trait
-from pipeline.training.timing import Timing
 
 PARTS = {"data": "data", "compute": "compute", "all_reduce": "all-reduce"}
 _MEASURES = ["batch", "windows_per_s", "windows_per_s_min", "windows_per_s_max", "seconds", "node_hours_per_epoch"]
@@ -94,10 +93,8 @@ def _page(settings: ScalingSettings, table: pd.DataFrame, unit: str) -> str:
         f"{protocol}, without validation. Rates and seconds are the median of {settings.repeats} repeats after "
         f"{settings.warmup} steps of warm-up. An epoch is one pass over every training window, and its node-hours "
         "follow from the rate. The parts of a step are timed in further steps and averaged over the ranks; "
-        "all-reduce includes waiting for the slowest rank."
+        "all-reduce includes waiting for the slowest rank. For a model that reads chunks, a window is a whole chunk."
     )
-    if trait(settings.model, "streams"):
-        method += " For this model a window is a whole chunk, and one starts at every step."
     notes = [
         f"- {name.capitalize()}: {value}" + (f" (on {', '.join(map(str, rows.gpus))})" * (len(rows) < len(done)))
         for name in ("hardware", "transport", "versions")

@@ -8,9 +8,9 @@ import pandas as pd
 from pipeline.report import charts
 from pipeline.report.charts import COLOURS, GREY, LOWEST_SHOWN, SKILL, Chart, Trace
 from pipeline.report.hydrographs import Hydrographs, skill_by_date
+from pipeline.report.leads import step_size
 from pipeline.report.outline import Outline
 from pipeline.report.page import gauge_labels, number
-from pipeline.report.scores import step_size
 from pipeline.report.verdict import by_gauge_and_lead, clear_sign
 from pipeline.terrain.graph import GaugeSites
 

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pipeline.report.scores import overall_coverage, step_size
+from pipeline.metrics.tables import overall_coverage
+from pipeline.report.leads import step_size
 
 LEAST_SKILL = 0.001  # below it, a forecast differs from persistence by rounding
 MOST_SPANS, MOST_NAMED = 3, 4

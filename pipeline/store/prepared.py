@@ -90,12 +90,8 @@ class Prepared:
     def require_matching(self, basin: Basin) -> None:
         """Refuse settings that these files were not made for."""
         wanted, made = shaping_settings(basin), self.index.settings
-        stored = stored_arguments(self.folder)
         for key in sorted(wanted | made):
             if wanted.get(key) != made.get(key):
-                is_stored = any(f"{key}.".startswith(f"{own}.") for own in stored)
-                if is_stored and not basin.was_typed(key) and key != "basin.step":
-                    continue
                 was, now = made.get(key, "its default"), wanted.get(key, "its default")
                 raise InputError(f"{self.folder}: was prepared with {key} as {was}, not {now}; {_AGAIN}")
         for period in PERIOD_NAMES:

@@ -1,1 +1,1 @@
-"""Sampling, scaling, the training loop and checkpoints."""
+"""The training loop, and what it needs: a plan, an optimiser step, losses and a run's folder."""

@@ -1,33 +1,86 @@
-"""What training minimises."""
+"""The errors that `train.loss` chooses among. A model's own `loss` weighs and sums them."""
 
+import functools
+import inspect
+from collections.abc import Callable
+
+import numpy as np
 import torch
 from torch import Tensor, nn
 
-from models.hydrogat_stream.gauges import lead_scale
-from models.interface import QUANTILES, StreamInputs
-from pipeline.conf.learning import Train
-from pipeline.training.samples import Batch
+from models.finding import blamed_on, imported
+from models.interface import Error
+from models.settings import ModelError
+from pipeline.data.scaler import MOST_LOG_EXCESS, Scale
+from pipeline.errors import InputError
 
 HUBER_DELTA = 1.5
-PINBALL_WEIGHT = 0.1
 
 
-def summed_loss(output: Tensor, batch: Batch, train: Train) -> Tensor:
-    """Over the batch's targets."""
-    if not isinstance(batch.inputs, StreamInputs):
-        return (_of_miss(output - batch.target, train.loss) * batch.weight).sum()
-    # Without the scale, the small errors of the first leads would teach nothing.
-    miss = (output - batch.target[..., None, None]) / lead_scale(batch.target.shape[-1], output)[:, None, None]
-    pinball = torch.stack(
-        [over.relu() - level * over for level, over in zip(QUANTILES, miss.unbind(-1)[1:], strict=True)]
+def squared(forecast: Tensor, target: Tensor, unit: Tensor | float = 1) -> Tensor:
+    return ((forecast - target) / unit).square()
+
+
+def absolute(forecast: Tensor, target: Tensor, unit: Tensor | float = 1) -> Tensor:
+    return ((forecast - target) / unit).abs()
+
+
+def huber(forecast: Tensor, target: Tensor, unit: Tensor | float = 1) -> Tensor:
+    miss = (forecast - target) / unit
+    return nn.functional.huber_loss(miss, torch.zeros_like(miss), "none", HUBER_DELTA)
+
+
+ON_SCALED_FLOW: dict[str, Error] = {"mse": squared, "mae": absolute, "huber": huber}
+
+
+def nse_error(scale: Scale, spread_m3s: np.ndarray, device: torch.device) -> Error:
+    """The squared error in m3/s over the gauge's variance in training, whose mean is 1 - NSE (Kratzert et al. 2019)."""
+    low, span, spread = (
+        torch.tensor(by_gauge, dtype=torch.float32, device=device)[:, None]
+        for by_gauge in (scale.low, scale.span, spread_m3s)
     )
-    # Late leads are many and alike, and would outvote the first.
-    of_lead = torch.arange(1, batch.target.shape[-1] + 1, device=miss.device) ** -0.5
-    each = (_of_miss(miss[..., 0], train.loss) + PINBALL_WEIGHT * pinball.mean(0)).mean(-1)
-    return (each * batch.weight * (of_lead / of_lead.mean())).sum()
+    largest = low + span + MOST_LOG_EXCESS
+
+    def in_m3s(scaled: Tensor) -> Tensor:
+        flow = scaled * span + low
+        if not scale.log:
+            return flow
+        # Past the largest possible forecast, a straight line replaces the exponential, which would overflow.
+        return flow.minimum(largest).exp() * (1 + (flow - largest).relu()) - 1
+
+    def error(forecast: Tensor, target: Tensor, unit: Tensor | float = 1) -> Tensor:
+        return squared(in_m3s(forecast), in_m3s(target), spread * unit)
+
+    return error
 
 
-def _of_miss(miss: Tensor, loss: str) -> Tensor:
-    if loss == "huber":
-        return nn.functional.huber_loss(miss, torch.zeros_like(miss), "none", HUBER_DELTA)
-    return miss.square() if loss == "mse" else miss.abs()
+def own_error(path: str) -> Error:
+    """A user's function, or class, of the scaled forecast and target that gives an error for each value."""
+    try:
+        function = _for_each_value(imported(path))
+        example = torch.rand(2, 2, 1, 3, 4, generator=torch.Generator().manual_seed(0))
+        with blamed_on("called as loss(forecast, target), it"):
+            errors = function(example[0].requires_grad_(), example[1])
+        if not isinstance(errors, Tensor) or errors.shape != example[0].shape or not errors.requires_grad:
+            raise ModelError(
+                "must return a differentiable tensor with one error for each value, and not their mean: "
+                "training leaves out the missing targets, and divides by their count over all ranks"
+            )
+    except ModelError as fault:
+        raise InputError(f"train.loss={path}: {fault}") from fault
+
+    def error(forecast: Tensor, target: Tensor, unit: Tensor | float = 1) -> Tensor:
+        return function(forecast, target) / unit
+
+    return error
+
+
+def _for_each_value(found: Callable[..., Tensor]) -> Callable[[Tensor, Tensor], Tensor]:
+    """torch's own losses average unless they are told not to."""
+    if not callable(found):
+        raise ModelError("is not a function")
+    options = {"reduction": "none"} if "reduction" in inspect.signature(found).parameters else {}
+    if not isinstance(found, type):
+        return functools.partial(found, **options)
+    with blamed_on("its constructor"):
+        return found(**options)

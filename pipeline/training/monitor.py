@@ -1,25 +1,21 @@
 """Showing a run's progress: a bar on a terminal, plain lines in a log, and TensorBoard."""
 
-import shutil
 import sys
 import time
 from pathlib import Path
 
 from torch.utils.tensorboard import SummaryWriter
-from tqdm import tqdm
+
+from pipeline.progress import progress_bar
 
 LOG_EVERY_S = 60
 
 
-def progress_bar(total: int, unit: str, done: int = 0, shown: bool = True) -> tqdm:
-    columns, rows = shutil.get_terminal_size()  # tqdm draws nothing on a terminal that states no size
-    hidden = None if shown else True
-    return tqdm(total=total, initial=done, unit=unit, leave=False, disable=hidden, ncols=columns, nrows=rows)
-
-
 class Monitor:
     def __init__(self, folder: Path, done_steps: int, steps_per_epoch: int, epochs: int) -> None:
-        self._epochs, self._steps_per_epoch, self._step = epochs, steps_per_epoch, done_steps
+        self._epochs = epochs
+        self._steps_per_epoch = steps_per_epoch
+        self._step = done_steps
         self._board = SummaryWriter(str(folder / "tensorboard"), purge_step=done_steps + 1)
         self._bar = progress_bar(epochs * steps_per_epoch, "step", done_steps)
         self._last_line = time.monotonic()
@@ -40,7 +36,7 @@ class Monitor:
         self._board.flush()
         self._say(
             f"epoch {row['epoch']}/{self._epochs}  train {row['train_loss']:.5f}  val {row['val_loss']:.5f}  "
-            f"{row['seconds']:.1f} s  {row['windows_per_s']:.1f} windows/s{'  best' * is_best}"
+            f"{row['seconds']:.1f} s  {row['windows_per_s']:.1f} windows/s{'  best' if is_best else ''}"
         )
 
     def close(self) -> None:

@@ -1,133 +1,142 @@
 """Everything about a run that is settled before its first step, alike on every rank and at submission."""
 
-import hashlib
-from dataclasses import dataclass, replace
+import math
+from dataclasses import dataclass
 
 import numpy as np
 import torch
+from torch import Tensor
 
+from hpc.group import Group
+from models.finding import blamed_on, model_class
+from models.interface import Error, TrainingData
+from models.settings import ModelError
 from pipeline.conf.clock import season_steps
 from pipeline.conf.settings import Settings
-from pipeline.errors import InputError
-from pipeline.store.prepared import Prepared, open_prepared
-from pipeline.training.building import require_buildable, trait
-from pipeline.training.climate import fit_climate
-from pipeline.training.discharge import imputed, period_rows, visible_discharge, without_gauges
-from pipeline.training.sampler import LaneSampler
-from pipeline.training.samples import Layout
-from pipeline.training.scaler import Scaler
-from pipeline.training.views import gauge_views
+from pipeline.data.checkpoint import Checkpoint
+from pipeline.data.discharge import imputed, period_rows, visible_discharge
+from pipeline.data.network import network_of
+from pipeline.data.ready_model import ReadyModel, build_ready
+from pipeline.data.sampler import LaneSampler
+from pipeline.data.scaler import Scaler, fit_discharge_scale, fit_scaler
+from pipeline.data.training_data import (
+    IssueTimes,
+    attributes_fingerprint,
+    data_fingerprint,
+    issue_times,
+    training_fingerprint,
+)
+from pipeline.errors import InputError, about_model
+from pipeline.store.prepared import Prepared
+from pipeline.training import losses
 
-PAPER_BATCH_PER_RANK = LEAST_BATCH = 8
+PAPER_BATCH_PER_RANK = 8
+LEAST_BATCH = 8
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings  # with train.batch settled
     prepared: Prepared
-    scaler: Scaler
+    ready: ReadyModel
+    error: Error
     sampler: LaneSampler
-    layout: Layout
-    train_steps: np.ndarray  # issue times
-    val_steps: np.ndarray
-    val_samples: np.ndarray
-    train_discharge: np.ndarray
+    times: IssueTimes
+    train_discharge: np.ndarray  # (steps, gauges) what training may see, NaN elsewhere
     val_discharge: np.ndarray
-    imputation: np.ndarray | None
-    left_out: int
     data_fingerprint: str
+    training_fingerprint: str
+    attributes_fingerprint: str
 
     def target_counts(self, samples: np.ndarray) -> np.ndarray:
         """How many targets each training sample has."""
-        so_far, first = np.cumsum((~np.isnan(self.train_discharge)).sum(1)), self.prepared.steps.start
-        issued = samples[..., None] + self.layout.issue_offsets(training=True)
-        rows = issued.clip(self.train_steps[0], self.train_steps[-1]) - first
-        return ((so_far[rows + self.layout.future] - so_far[rows]) * np.isin(issued, self.train_steps)).sum(-1)
-
-    def fit_views(self) -> dict[str, torch.Tensor]:
-        """The graphs of the gauges, from the training period's observations, if the model takes any."""
-        basin, model, index = self.settings.basin, self.settings.model, self.prepared.index
-        if not trait(model, "needs_views"):
-            return {}
-        assert index.rain_stations is not None
-        observed = self.val_discharge[season_steps(basin, "train") - index.steps.start]  # which is not imputed
-        views = gauge_views(model.views, self.prepared.graph, index.rain_stations, observed, basin.step_s)
-        return {name: torch.tensor(view, dtype=torch.float32) for name, view in views.items()}
+        layout, train_steps = self.ready.layout, self.times.train
+        observed_so_far = np.cumsum((~np.isnan(self.train_discharge)).sum(1))
+        issued = samples[..., None] + layout.issue_offsets(thinned=True)
+        rows = issued.clip(train_steps[0], train_steps[-1]) - self.prepared.steps.start
+        in_horizon = observed_so_far[rows + layout.future] - observed_so_far[rows]
+        return (in_horizon * np.isin(issued, train_steps)).sum(-1)
 
 
 def settle_batch(settings: Settings, ranks: int, stored: int | None = None) -> Settings:
     """The given batch, else the one that the run began with, else a default that suits the ranks."""
-    default = ranks * (PAPER_BATCH_PER_RANK if settings.recipe == "paper" else -(-LEAST_BATCH // ranks))
-    batch = settings.train.batch or stored or default
+    per_rank = PAPER_BATCH_PER_RANK if settings.recipe == "paper" else math.ceil(LEAST_BATCH / ranks)
+    batch = settings.train.batch or stored or ranks * per_rank
     if batch % ranks:
         raise InputError(
             f"train.batch={batch}: the global batch must be a multiple of the {ranks} ranks, "
-            f"such as {-(-batch // ranks) * ranks}"
+            f"such as {math.ceil(batch / ranks) * ranks}"
         )
     return settings.model_copy(update={"train": settings.train.model_copy(update={"batch": batch})})
 
 
-def make_plan(settings: Settings) -> Plan:
-    basin, train, names = settings.basin, settings.train, settings.channel_names
-    prepared = open_prepared(settings.basin_folder)
-    prepared.require_matching(basin)
-    index, gauges = prepared.index, prepared.graph.gauges
-    require_buildable(settings.model, len(prepared.graph.downstream))
-    if trait(settings.model, "needs_views") and index.rain_stations is None:
-        raise InputError(f"{prepared.folder}: lacks the rain's stations; run pipeline.preprocess again")
-    train_steps, left_out = prepared.issue_steps(basin, "train", names)
-    val_steps, _ = prepared.issue_steps(basin, "val", names)
-    layout = Layout.of(settings.model, basin.window)
-    val_samples = np.unique(layout.anchored(val_steps))
-    if train.val_windows and len(val_samples) > train.val_windows:
-        val_samples = val_samples[np.linspace(0, len(val_samples) - 1, train.val_windows).astype(int)]
-    val_steps = np.intersect1d(val_steps, val_samples[:, None] + layout.issue_offsets(training=True))
-    if not len(val_steps):
-        raise InputError(f"basin.periods.val: is too short for a horizon of {basin.window.future} steps")
+def make_plan(settings: Settings, prepared: Prepared, group: Group, earlier: Checkpoint | None = None) -> Plan:
+    """A new run is fitted on rank 0. One that goes on from `earlier` keeps what was fitted then."""
+    basin, train, gauges = settings.basin, settings.train, prepared.graph.gauges
+    channels = settings.channel_names
+    prepared.issue_steps(basin, "train", channels)  # it names a channel or a period that cannot be used
+    train_discharge = visible_discharge(prepared, basin, "train", train.withhold)
+    val_discharge = visible_discharge(prepared, basin, "val", train.withhold)
+    in_training = train_discharge[season_steps(basin, "train") - prepared.steps.start]
+    if np.isnan(in_training).all():
+        raise InputError("basin.periods.train: has no observed discharge to forecast")
 
-    train_discharge, val_discharge = (
-        without_gauges(visible_discharge(index, basin, period), gauges.id, train.withhold, "train.withhold")
-        for period in ("train", "val")
-    )
-    season = season_steps(basin, "train") - index.steps.start
-    val_targets = val_steps[:, None] + np.arange(1, basin.window.future + 1) - index.steps.start
-    for period, values in (("train", train_discharge[season]), ("val", val_discharge[np.unique(val_targets)])):
-        if np.isnan(values).all():
-            raise InputError(f"basin.periods.{period}: has no observed discharge to forecast")
-    summaries: dict[str, np.ndarray] = {name: index.summaries[name][season] for name in names}
-    scaler = Scaler.fit(summaries, train_discharge[season], gauges.area_km2, train.scaling)
-    if trait(settings.model, "streams"):
-        ahead = {
-            name: index.summaries[name][season] for name in basin.forcing if name != "rain" and name in index.summaries
-        }
-        climate = {str(name): fit_climate(own, season + index.steps.start, basin.step_s) for name, own in ahead.items()}
-        scaler = replace(scaler, climate=climate)
-    imputation = None
+    if earlier:
+        scaler, fitted = Scaler.from_state(earlier.scalers), earlier.fitted
+    else:
+        scaler, fitted = group.from_first(lambda: _fit(settings, prepared, in_training))
+    torch.manual_seed(settings.seed)
+    ready = build_ready(settings.model, basin, prepared.graph, scaler, fitted, group.device)
+
+    times = issue_times(prepared, basin, train, channels, ready.layout)
+    val_targets = np.unique(times.val[:, None] + np.arange(1, basin.window.future + 1))
+    if np.isnan(val_discharge[val_targets - prepared.steps.start]).all():
+        raise InputError("basin.periods.val: has no observed discharge to forecast")
     if train.impute:
-        rows = period_rows(index, basin, "train")
-        train_discharge[rows], imputation = imputed(train_discharge[rows], gauges.downstream, gauges.node)
-
-    used = Layout(layout.past, 1, layout.future).covered(np.union1d(train_steps, val_steps)) - index.steps.start
-    used = used[used >= 0]
-    digest = hashlib.sha256(np.nan_to_num(val_discharge[used], nan=-1).tobytes())
-    for name in names:
-        digest.update(index.summaries[name]["crc"][used].tobytes())
+        rows = period_rows(prepared, basin, "train")
+        train_discharge[rows] = imputed(train_discharge[rows], gauges.downstream, gauges.node)
     assert train.batch is not None
-    sampler = LaneSampler(
-        train_steps[:: train.stride], train.batch, train.order == "random", settings.seed, train.epoch_steps
-    )
     return Plan(
-        settings,
-        prepared,
-        scaler,
-        sampler,
-        layout,
-        train_steps,
-        val_steps,
-        val_samples,
-        train_discharge,
-        val_discharge,
-        imputation,
-        left_out,
-        digest.hexdigest()[:16],
+        settings=settings,
+        prepared=prepared,
+        ready=ready,
+        error=_error(settings, ready, in_training, group.device),
+        sampler=LaneSampler(
+            times.train[:: train.stride], train.batch, train.order == "random", settings.seed, train.epoch_steps
+        ),
+        times=times,
+        train_discharge=train_discharge,
+        val_discharge=val_discharge,
+        data_fingerprint=data_fingerprint(prepared, basin, train, channels, ready.layout),
+        training_fingerprint=training_fingerprint(prepared, basin, train, channels),
+        attributes_fingerprint=attributes_fingerprint(prepared.graph, scaler),
     )
+
+
+def _fit(settings: Settings, prepared: Prepared, in_training: np.ndarray) -> tuple[Scaler, dict[str, Tensor]]:
+    scaler = fit_scaler(settings, prepared, in_training)
+    steps = season_steps(settings.basin, "train")
+    assert prepared.index.rain_stations is not None
+    data = TrainingData(
+        network=network_of(prepared.graph, scaler),
+        discharge=in_training,
+        read_forcing=lambda name: prepared.read_forcing(name, steps),
+        step_s=settings.basin.step_s,
+        dam_node=prepared.graph.dams.node,
+        rain_stations=prepared.index.rain_stations,
+    )
+    torch.manual_seed(settings.seed)
+    with about_model(settings.model.name):
+        with blamed_on("fit(config, data), a class method,"):
+            fitted = model_class(settings.model.name).fit(settings.model, data)
+        if not isinstance(fitted, dict) or not all(isinstance(value, Tensor) for value in fitted.values()):
+            raise ModelError("fit must return a dict of tensors, which the checkpoint can hold")
+    return scaler, fitted
+
+
+def _error(settings: Settings, ready: ReadyModel, in_training: np.ndarray, device: torch.device) -> Error:
+    name = settings.train.loss
+    if name == "nse":
+        by_spread, _ = fit_discharge_scale(in_training, ready.graph.gauges.area_km2, "standard")
+        return losses.nse_error(ready.scaler.discharge, by_spread.span, device)
+    return losses.ON_SCALED_FLOW.get(name) or losses.own_error(name)

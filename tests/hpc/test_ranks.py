@@ -85,19 +85,19 @@ def test_a_dead_or_frozen_rank_ends_the_job(tiny, number):
     ("fault", "cause"),
     [
         (
-            "cut = Windows.cut; Windows.cut = lambda *a: (b := cut(*a), b.target.fill_(float('nan')))[0]",
+            "cut = Cutter.cut; Cutter.cut = lambda *a, **k: (b := cut(*a, **k), b.target.fill_(float('nan')))[0]",
             "non-finite loss on rank 1",
         ),
-        ("Windows.cut = lambda *a: 1 / 0", "rank 1 failed: ZeroDivisionError"),
+        ("Cutter.cut = lambda *a, **k: 1 / 0", "rank 1 failed: ZeroDivisionError: division by zero\nTraceback"),
         (
             "import sys; os.environ['CUDA_VISIBLE_DEVICES'] = ''; sys.argv.append('device=cuda')",
-            "rank 1 failed: ClusterError: rank 1 on",
+            "rank 1 failed: rank 1 on",
         ),
     ],
 )
 def test_a_fault_on_one_rank_is_named_in_rank_0s_log(tiny, fault, cause):
     (tiny.root / "faulty.py").write_text(
-        "import os, runpy\nfrom pipeline.training.windows import Windows\n"
+        "import os, runpy\nfrom pipeline.data.cutter import Cutter\n"
         f"if os.environ['RANK'] == '1':\n    {fault}\nrunpy.run_module('pipeline.train', run_name='__main__')"
     )
     done = torchrun(
@@ -131,6 +131,7 @@ def test_bad_input_under_mpi_ends_every_rank_with_one_message(tiny):
 def test_one_process_needs_no_mpi_library(monkeypatch):
     monkeypatch.setitem(sys.modules, "mpi4py", None)
     assert Team().gathered(os.getpid) == [os.getpid()]
+    monkeypatch.setenv("SLURM_PROCID", "0")
     monkeypatch.setenv("SLURM_STEP_NUM_TASKS", "2")
     with pytest.raises(ClusterError, match="no MPI library"):
         Team()

@@ -3,12 +3,12 @@
 import pytest
 import torch
 
-from models.attention_maps import advance, heard
-from models.heads import predict
-from models.hydrogat.attention_maps import attention_maps, routing_maps, step_shares
-from models.hydrogat_stream import attention_maps as of_streams
+from models.hydrogat.attention_maps import of_windows, routing_maps, step_shares
+from models.hydrogat_stream.attention_maps import of_chunks
+from models.layers.attention_maps import advance, heard
 from models.pestgcn.spatial import MultiViewConvolution
-from tests.models.test_hydrogat import random_case, shaken
+from tests.models.cases import point
+from tests.models.test_hydrogat import random_case
 from tests.models.test_pestgcn import DIRECTED, LINKED
 from tests.models.test_stream import case
 
@@ -22,9 +22,8 @@ def no_gradients():
 
 
 def hydrogat(**options):
-    network, inputs = random_case(1, 30)
-    network = type(network)(**vars(network) | {"to_outlet_km": torch.arange(30.0).flip(0) ** 1.5})
-    return network, shaken(network, **options).double().eval(), inputs
+    model, inputs = random_case(1, 30, **options)
+    return inputs.network, model.eval(), inputs
 
 
 @pytest.mark.parametrize(
@@ -32,14 +31,14 @@ def hydrogat(**options):
 )
 def test_the_edge_shares_give_hydrogats_forecast(options):
     _, model, inputs = hydrogat(**options)
-    _, state = routing_maps(model, model.flow, inputs.node_series(model.gauge_node))
-    torch.testing.assert_close(predict(model.predictor, model.anchor, state, inputs), model(inputs))
+    _, state = routing_maps(model, model.flow, inputs)
+    torch.testing.assert_close(model.predictor(state, inputs.ahead), point(model, inputs))
 
 
 @pytest.mark.parametrize("encoder", ["transformer", "naive"])
 def test_the_step_shares_give_the_encoders_output(encoder):
     _, model, inputs = hydrogat(encoder=encoder)
-    own, series = model.encoder, inputs.node_series(model.gauge_node).transpose(1, 2)
+    own, series = model.encoder, inputs.node_series().transpose(1, 2)
     x = own.embed(series)
     if encoder == "naive":
         value = (x @ own.attention.in_proj_weight.T + own.attention.in_proj_bias).chunk(3, -1)[2]
@@ -56,33 +55,34 @@ def test_the_step_shares_give_the_encoders_output(encoder):
 
 def test_each_share_is_filed_under_its_own_edge_and_step():
     network, model, inputs = hydrogat()
-    maps, series = attention_maps(model, inputs), inputs.node_series(model.gauge_node)
+    maps, series = of_windows(model, inputs), inputs.node_series()
     encoded, state = model.encoder(series[:, 1])[:, :, None], torch.zeros(30, 1, 12).double()
+    forest = model.graph(network, "flow")
     # The gates do not read the state, so their shares follow from the input alone.
-    shares = torch.stack([advance(model.flow, now, state)[1] for now in encoded.unbind(1)]).mean(0)
+    shares = torch.stack([advance(model.flow, forest, now, state)[1] for now in encoded.unbind(1)]).mean(0)
     for node, below in enumerate(network.downstream[:-2]):
-        slot = heard(model.flow.forest)[below].tolist().index(node)
-        torch.testing.assert_close(maps.flow[1, :2, :, node], shares[:2, below, slot, 0])
-    assert maps.flow[..., -2:].isnan().all()
+        slot = heard(forest)[below].tolist().index(node)
+        torch.testing.assert_close(maps["flow"][1, :2, :, node], shares[:2, below, slot, 0])
+    assert maps["flow"][..., -2:].isnan().all()
     gauges = torch.arange(len(network.gauge_node))
     linked = (network.gauge_downstream[:, None] == gauges) | (gauges[:, None] == gauges)
-    assert torch.equal(~maps.catchment[0, 0, 0].isnan(), linked)
-    assert maps.catchment.nansum(-2).numpy() == pytest.approx(1)
+    assert torch.equal(~maps["catchment"][0, 0, 0].isnan(), linked)
+    assert maps["catchment"].nansum(-2).numpy() == pytest.approx(1)
 
-    by_step = step_shares(model, series[model.gauge_node].transpose(1, 2))[0, :, 1, 2]
-    torch.testing.assert_close(maps.by_age[1, 0, 2], by_step[3:].mean(0))
-    torch.testing.assert_close(maps.by_past_step[1, 0, 2, 1], (by_step[5, 0] + by_step[6, 1]) / 7)
-    assert maps.by_past_step.sum(-1).numpy() == pytest.approx(1)
+    by_step = step_shares(model, series[network.gauge_node].transpose(1, 2))[0, :, 1, 2]
+    torch.testing.assert_close(maps["by_age"][1, 0, 2], by_step[3:].mean(0))
+    torch.testing.assert_close(maps["by_past_step"][1, 0, 2, 1], (by_step[5, 0] + by_step[6, 1]) / 7)
+    assert maps["by_past_step"].sum(-1).numpy() == pytest.approx(1)
 
 
 def test_the_streams_shares_give_its_pixel_states():
     model, inputs = case(heads=2)
-    pixels, counted = model.pixels, (torch.arange(15) == 9).double().expand(2, -1)
-    _, state = of_streams.attention_maps(pixels, inputs.forcing, counted)
-    torch.testing.assert_close(state[[1, 3]].transpose(0, 1), pixels(inputs.forcing)[:, :, -1, :8])
+    pixels, counted = model.pixels, (torch.arange(12) == 9).double().expand(2, -1)
+    _, state = of_chunks(pixels, inputs.forcing, inputs.network, counted)
+    torch.testing.assert_close(state[[1, 3]].transpose(0, 1), pixels(inputs.forcing, inputs.network)[:, :, -1, :8])
     pixels.key.weight.zero_()
-    maps, _ = of_streams.attention_maps(pixels, inputs.forcing, counted)
-    torch.testing.assert_close(maps.by_age, pixels.age_bias.softmax(-1).expand(2, 2, -1, -1))
+    maps, _ = of_chunks(pixels, inputs.forcing, inputs.network, counted)
+    torch.testing.assert_close(maps["by_age"], pixels.age_bias.softmax(-1).expand(2, 2, -1, -1))
 
 
 def test_view_weights_are_the_factors_of_equation_24():

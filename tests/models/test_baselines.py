@@ -2,13 +2,10 @@ import pytest
 import torch
 
 from models import REGISTRY
-from models.baselines.dilated import depth, paired
-from models.graph_convolution import Chebyshev, Diffusion, adjacency
 from models.hydrogat.ablations import proximity
-from models.interface import Inputs, Network
-from pipeline.conf.basin import Window
-from pipeline.conf.learning import Model
-from pipeline.training.building import build_model, trait
+from models.layers.dilated import depth, paired
+from models.layers.graph_convolution import Chebyshev, Diffusion, Propagate, adjacency, random_walks
+from tests.models.cases import batch_of, model_of, network_of, point, shaken
 
 DOWNSTREAM = torch.tensor([2, 2, 3, 4, -1])
 EDGES = torch.tensor([[0, 1, 2, 3], [2, 2, 3, 4]])
@@ -19,45 +16,61 @@ ABLATIONS = [
     {"catchment_edges": False},
     {"fusion": "mlp"},
 ]
+NETWORK = network_of(DOWNSTREAM, [2, 4], [1, -1], [9.0, 7, 6, 2, 0])
+LEARNING_WINDOW_MODELS = [name for name in REGISTRY if name not in ("persistence", "hydrogat_stream")]
 
 
-def case(**settings):
+def case(name="hydrogat", network=NETWORK, shape=None, **settings):
     torch.manual_seed(0)
-    settings, to_outlet_km = (
-        Model(**{"name": "hydrogat", "dropout": 0, "anchor": False} | settings),
-        torch.tensor([9.0, 7, 6, 2, 0]),
-    )
-    network = Network(
-        DOWNSTREAM, torch.tensor([2, 4]), torch.tensor([1, -1]), to_outlet_km, {"river": torch.ones(2, 2)}
-    )
-    shapes = [(11, 2 if trait(settings, "lumped") else 5, 2), (11, 2), (11, 2), (4, 2)]
-    inputs = Inputs(*(torch.rand(3, *shape, requires_grad=True) for shape in shapes))
-    return build_model(settings, network, 2, Window(past=11, future=4)), inputs
+    shape = {"fitted": {"river": torch.ones(2, 2)}} | (shape or {})
+    model = model_of(name, network, 11, 4, shape, **{"dropout": 0, "anchor": False} | settings)
+    return model, batch_of(model, network, 3).map(lambda x: x.requires_grad_(x.is_floating_point()))
 
 
-@pytest.mark.parametrize(
-    "settings",
-    [{"name": name} for name in REGISTRY if name not in ("persistence", "hydrogat_stream")] + ABLATIONS,
-    ids=str,
-)
+@pytest.mark.parametrize("settings", [{"name": name} for name in LEARNING_WINDOW_MODELS] + ABLATIONS, ids=str)
 def test_a_model_uses_every_weight_and_input_and_keeps_samples_apart(settings):
     model, inputs = case(**settings)
-    model(inputs)[0, :, 2].sum().backward()
+    point(model, inputs)[0, :, 2].sum().backward()
     assert [name for name, parameter in model.named_parameters() if parameter.grad is None] == []
-    for series in inputs[:3]:
+    for series in (inputs.forcing, inputs.discharge, inputs.observed):
         assert series.grad[0].flatten(1).any(1).all()
         assert not series.grad[1:].any()
-    assert inputs.future_rain.grad[0].any(1).tolist() == [True, True, True, False]
+    assert inputs.ahead.grad[0].flatten(1).any(1).tolist() == [True, True, True, False]
     with torch.autocast("cpu", torch.bfloat16):
-        rounded = model(inputs)
-    torch.testing.assert_close(rounded, model(inputs), atol=0.08, rtol=0.05)
+        rounded = point(model, inputs)
+    torch.testing.assert_close(rounded, point(model, inputs), atol=0.08, rtol=0.05)
+
+
+@pytest.mark.parametrize("name", [name for name in REGISTRY if name != "persistence"])
+def test_a_model_reads_an_inflow_ahead_only_if_it_is_known_ahead(name):
+    channels = ("rain", "planned", "measured")
+    model, inputs = case(name, shape={"channels": channels, "known_ahead": channels[:2], "inflows": channels[1:]})
+    assert model.needs().ahead == channels[:2]
+    shaken(model)(inputs).point.sum().backward()
+    assert inputs.forcing.grad.flatten(0, -2).any(0).tolist() == [True, True, True]
+    assert inputs.ahead.grad.flatten(0, -2).any(0).tolist() == [True, True]
+
+
+@pytest.mark.parametrize("name", REGISTRY)
+def test_only_tied_weights_depend_on_the_network(name):
+    """A model without any gives, on a network that it has never seen, what one built for that network gives."""
+    other = network_of([1, 3, 3, 5, 5, -1], [1, 3, 5], [1, 2, -1])
+    model, _ = case(name)
+    built_for_it, inputs = case(name, other, {"fitted": {"river": torch.ones(3, 3)}})
+    shapes = {key: value.shape for key, value in built_for_it.state_dict().items()}
+    differing = {key for key, value in model.state_dict().items() if value.shape != shapes[key]}
+    assert differing == set(model.tied_weights) & set(shapes)
+    if not differing:
+        built_for_it.load_state_dict(shaken(model).state_dict())
+        model(batch_of(model, NETWORK))
+        torch.testing.assert_close(model(inputs).point, built_for_it(inputs).point)
 
 
 @pytest.mark.parametrize("settings", ABLATIONS, ids=str)
 def test_an_ablation_changes_the_function(settings):
-    (full, inputs), (ablated, _) = case(name="hydrogat"), case(**settings)
+    (full, inputs), (ablated, _) = case(), case(**settings)
     ablated.load_state_dict({k: v for k, v in full.state_dict().items() if k in ablated.state_dict()}, strict=False)
-    assert not torch.allclose(full(inputs), ablated(inputs), atol=1e-5)
+    assert not torch.allclose(point(full, inputs), point(ablated, inputs), atol=1e-5)
 
 
 def test_nearer_senders_weigh_more():
@@ -69,15 +82,18 @@ def test_nearer_senders_weigh_more():
 def test_the_chebyshev_convolution_is_that_of_pytorch_geometric():
     from torch_geometric.nn import ChebConv
 
-    ours, theirs, x = Chebyshev(adjacency(DOWNSTREAM), 3, 4), ChebConv(3, 4, K=3), torch.rand(5, 3)
+    ours, theirs, x = Chebyshev(3, 4), ChebConv(3, 4, K=3), torch.rand(5, 3)
     ours.linear.weight.data, ours.linear.bias.data = torch.cat([part.weight for part in theirs.lins], 1), theirs.bias
-    torch.testing.assert_close(ours(x), theirs(x, torch.cat([EDGES, EDGES.flip(0)], 1), lambda_max=2.0))
+    torch.testing.assert_close(
+        ours(x, Propagate(adjacency(DOWNSTREAM), "symmetric")),
+        theirs(x, torch.cat([EDGES, EDGES.flip(0)], 1), lambda_max=2.0),
+    )
 
 
 def test_diffusion_walks_two_steps_each_way():
-    layer = Diffusion(adjacency(DOWNSTREAM), 1, 5)
+    layer = Diffusion(1, 5)
     layer.linear = torch.nn.Identity()
-    terms = layer(torch.tensor([[1.0], [3], [5], [7], [9]])).T.tolist()
+    terms = layer(torch.tensor([[1.0], [3], [5], [7], [9]]), random_walks(network_of(DOWNSTREAM, [4], [-1]))).T.tolist()
     assert terms[1:] == [[0, 0, 2, 5, 7], [0, 0, 0, 2, 5], [5, 5, 7, 9, 0], [7, 7, 9, 0, 0]]
 
 

@@ -1,9 +1,10 @@
+from dataclasses import replace
+
 import pytest
 import torch
 
-from models.interface import Inputs, Network
-from models.pestgcn import PestGcn
 from models.pestgcn.spatial import MultiViewConvolution, normalised
+from tests.models.cases import batch_of, model_of, network_of, point
 
 TEMPORAL = ["attention", "lstm", "convolution", "none"]
 LINKED = torch.tensor([[0.0, 2, 0], [2, 0, 0], [0, 0, 0]])
@@ -13,22 +14,26 @@ DIRECTED = torch.tensor([[0.0, 0, 0], [0, 0, 0], [3, 0, 0]])
 def case(temporal, future=6):
     torch.manual_seed(0)
     views = {"river": LINKED, "second_order": DIRECTED, "correlation": torch.ones(3, 3)}
-    network = Network(torch.tensor([1, 2, -1]), torch.arange(3), torch.tensor([1, 2, -1]), views=views)
-    model = PestGcn(network, 2, 5, future, 8, 2, layers=2, dropout=0, anchor=True, temporal=temporal).double()
-    shapes = [(5, 3, 2), (5, 3), (5, 3), (future, 3)]
-    return model, Inputs(*(torch.rand(2, *shape, dtype=torch.float64) for shape in shapes))
+    network = network_of([1, 2, -1], [0, 1, 2], [1, 2, -1], dtype=torch.float64)
+    settings = {"width": 8, "heads": 2, "dropout": 0, "temporal": temporal, "teacher_forcing": True}
+    model = model_of("pestgcn", network, 5, future, {"fitted": views}, **settings)
+    return model, batch_of(model, network)
+
+
+def taught(model, inputs, target):
+    return point(model.train(), replace(inputs, target=target[:, None]))
 
 
 @pytest.mark.parametrize("temporal", TEMPORAL)
 def test_no_output_depends_on_its_own_or_a_later_target_or_on_later_rain(temporal):
     model, inputs = case(temporal)
     target = torch.rand(2, 3, 6, dtype=torch.float64)
-    before = model(inputs, target)
+    before = taught(model, inputs, target)
     target[:, :, 2] += 1
-    assert (model(inputs, target) != before).any(0).any(0)[:4].tolist() == [False, False, False, True]
-    before = model(inputs)
+    assert (taught(model, inputs, target) != before).any(0).any(0)[:4].tolist() == [False, False, False, True]
+    before = point(model.eval(), inputs)
     inputs.future_rain[:, 3] += 1
-    assert (model(inputs) != before).any(0).any(0)[:4].tolist() == [False, False, False, True]
+    assert (point(model.eval(), inputs) != before).any(0).any(0)[:4].tolist() == [False, False, False, True]
 
 
 @pytest.mark.parametrize("temporal", TEMPORAL)
@@ -36,8 +41,8 @@ def test_cached_decoding_equals_recomputing_the_prefix(temporal):
     model, inputs = case(temporal)
     plain = torch.zeros(2, 3, 6, dtype=torch.float64)
     for _ in range(6):  # each pass settles one more lead
-        plain = model(inputs, plain)
-    cached = model(inputs)
+        plain = taught(model, inputs, plain)
+    cached = point(model.eval(), inputs)
     torch.testing.assert_close(cached, plain, rtol=1e-10, atol=1e-12)
     gradients = (torch.autograd.grad(output.square().sum(), list(model.parameters())) for output in (cached, plain))
     torch.testing.assert_close(*gradients, rtol=1e-7, atol=1e-10)

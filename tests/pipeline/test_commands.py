@@ -6,11 +6,11 @@ import pandas as pd
 import pytest
 import xarray as xr
 
-from pipeline.training.benchmark import random_basin
+from pipeline.benchmark.random_case import random_basin
 from tests.pipeline.metrics.peer import neuralhydrology_scores
 from tests.support import QUICK, ROOT, STREAM, call, python
 
-STAGES = ["conf", "sources", "terrain", "forcing", "store", "training", "inference", "report"]
+STAGES = ["conf", "sources", "terrain", "forcing", "store", "data", "training", "inference", "report"]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,7 @@ def test_packages_and_stages_import_only_what_lies_before_them():
     forbidden |= {
         f"pipeline/{stage}": [f"pipeline.{later}" for later in STAGES[n + 1 :]] for n, stage in enumerate(STAGES)
     }
+    forbidden["pipeline/inference"].append("pipeline.training")
     forbidden["pipeline/metrics"] = [f"pipeline.{stage}" for stage in STAGES]
     for folder, names in forbidden.items():
         for path in (ROOT / folder).rglob("*.py"):

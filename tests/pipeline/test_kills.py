@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import pytest
 
+from pipeline.data.checkpoint import load_checkpoint
 from pipeline.errors import InputError
 from pipeline.store.graph import read_graph
 from pipeline.store.index import read_index
 from pipeline.store.prepared import open_prepared
 from pipeline.store.shards import read_rows, read_summary
-from pipeline.training.checkpoint import load_checkpoint
 from tests.support import QUICK, losses, same_weights, started, wait_for
 
 pytestmark = pytest.mark.cluster

@@ -1,5 +1,7 @@
 """Every model and switch, through the commands."""
 
+import re
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,11 @@ import torch
 import xarray as xr
 
 from models import REGISTRY
+from models.finding import model_class
+from pipeline.conf.clock import season_steps
 from pipeline.errors import InputError
-from tests.support import QUICK, TINY_BASIN, Site, forecasts, losses, python, same_weights
+from pipeline.evaluation import checked
+from tests.support import QUICK, ROOT, STREAM, TINY_BASIN, Site, forecasts, losses, python, same_weights
 
 BRIEF = (*QUICK, "train.epochs=1", "train.epoch_steps=2", "run=r")
 SWITCHES = {
@@ -20,9 +25,10 @@ SWITCHES = {
         "model.catchment_edges=false",
         "model.fusion=mlp",
         "model.physics=true",
-        "basin.window.future=120 basin.periods.val=[2020-02-20,2020-02-26]",
+        "model.future_rain=cell",
+        "model.anchor=false",
     ],
-    "hydrogat_stream": ["model.graph=false", "model.physics=false"],
+    "hydrogat_stream": ["model.graph=false", "model.physics=false", "model.outages=0"],
     "pestgcn": [
         "recipe=paper",
         "model.physics=false",
@@ -31,10 +37,12 @@ SWITCHES = {
         "model.temporal=lstm",
         "model.temporal=convolution",
         "model.temporal=none",
-        "model.views.dtw_threshold=0.2 model.views.kernel_km=10",
+        "model.teacher_forcing=true",
+        "model.views.dtw_threshold=9",
+        "model.views.kernel_km=3",
+        "model.views.correlation_threshold=1",
     ],
 }
-CASES = [f"model={name}" for name in REGISTRY] + [f"model={m} {s}" for m, own in SWITCHES.items() for s in own]
 
 
 def trained(site, *arguments):
@@ -43,15 +51,55 @@ def trained(site, *arguments):
     return forecasts(site.run("r"))
 
 
-@pytest.mark.parametrize("arguments", CASES)
-def test_it_trains_and_evaluates(tiny, arguments):
-    forecast = trained(tiny, *arguments.split())
-    assert forecast.sizes["lead"] == (120 if "=120" in arguments else 4)
+@pytest.mark.parametrize("model", REGISTRY)
+def test_it_trains_and_evaluates(tiny, model):
+    forecast = trained(tiny, f"model={model}")
+    assert forecast.sizes["lead"] == 4
     assert np.isfinite(forecast).all()
     assert forecast.min() >= 0
-    if arguments == "model=persistence":
+    if model == "persistence":
         scores = pd.read_csv(tiny.run("r") / "scores.csv")
-        np.testing.assert_allclose(scores.nse, scores.persistence_nse, atol=1e-5)
+        np.testing.assert_allclose(scores.skill, 0, atol=1e-4)
+
+
+def test_a_horizon_of_120_steps(tiny):
+    assert trained(tiny, "basin.window.future=120", "basin.periods.val=[2020-02-20,2020-02-26]").sizes["lead"] == 120
+
+
+@pytest.mark.parametrize("model", SWITCHES)
+def test_each_switch_changes_the_forecast(tiny, model):
+    """The same seed and settings give the same forecast to the last bit, so any difference is the switch's."""
+    chosen = STREAM if model == "hydrogat_stream" else [f"model={model}"]
+
+    def forecast(name, *switch):
+        tiny.call("train", *BRIEF, *chosen, *switch, f"run={name}")
+        _, (forecaster,), prepared = checked(tiny.settings(f"run={name}"), [], torch.device("cpu"))
+        cutter = forecaster.cutter(prepared, prepared.index.discharge)
+        return forecaster.forecast(cutter, season_steps(tiny.settings().basin, "test")[:-4]).point
+
+    plain = forecast("plain")
+    np.testing.assert_array_equal(forecast("again"), plain)
+    for number, switch in enumerate(SWITCHES[model]):
+        assert np.abs(forecast(f"switched{number}", switch) - plain).max() > 1e-4 * plain.mean(), switch
+
+
+@pytest.mark.parametrize("model", REGISTRY)
+def test_a_models_own_defaults_are_those_that_a_command_takes(shared_tiny, model):
+    shipped = shared_tiny.settings(f"model={model}").model.model_dump(exclude={"name", "forcing"})
+    assert shipped == model_class(model).Config().model_dump(exclude={"name", "forcing"})
+
+
+def test_no_file_of_the_pipeline_names_a_model():
+    names = "|".join(name for name in REGISTRY if name != "persistence")  # which is also the scores' reference
+    for path in (ROOT / "pipeline").rglob("*.py"):
+        assert not re.search(rf"\b({names})\b|models\.baselines", path.read_text()), path
+
+
+def test_weights_that_belong_to_one_network_stay_behind(tiny, capsys):
+    tiny.call("train", *BRIEF, "model=lstm")
+    tiny.call("preprocess", "basin.terrain.cell_km=3", "basin.name=finer")
+    tiny.call("train", *BRIEF, "model=lstm", "basin.name=finer", f"train.start_from={tiny.run('r')}")
+    assert "; new are gauge\n" in capsys.readouterr().out
 
 
 @pytest.mark.parametrize(
@@ -60,7 +108,7 @@ def test_it_trains_and_evaluates(tiny, arguments):
         ("model=lstm model.fusion=mlp", "model.fusion: is not a setting of lstm"),
         ("model=hydrogat_stream model.future_rain=none", "future_rain: is not a setting"),
         ("model=hydrogat_stream model.anchor=false", "anchor: is not a setting"),
-        ("model=hydrogat model.views.dynamic=false", "model.views: is not a setting of hydrogat"),
+        ("model=hydrogat model.views.dynamic=false", "model.views.dynamic: is not a setting of hydrogat"),
         ("model=hydrogat model.fusion=mlp model.catchment_edges=false", "nothing to fuse"),
     ],
 )
@@ -85,7 +133,7 @@ def test_pestgcns_graphs_come_from_the_training_period_and_stay_with_the_run(tin
     tiny.call("preprocess")
     tiny.call("train", *BRIEF, "model=pestgcn", "run=after")
     paths = [tiny.run(name) / "best.pt" for name in ("before", "after")]
-    before, after = (torch.load(path)["views"] for path in paths)
+    before, after = (torch.load(path)["fitted"] for path in paths)
     assert len(before) == 6
     torch.testing.assert_close(before, after, rtol=0, atol=0)
     assert same_weights(*paths)

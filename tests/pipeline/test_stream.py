@@ -1,19 +1,13 @@
 """hydrogat_stream through train and evaluate."""
 
-import os
-import signal
-
 import numpy as np
 import pandas as pd
 import pytest
 import torch
 import xarray as xr
 
-from hpc.group import Group
 from pipeline.errors import InputError
-from pipeline.training.learner import Learner
-from pipeline.training.plan import make_plan, settle_batch
-from tests.support import QUICK, STREAM, call, forecasts, losses, python, same_weights
+from tests.support import QUICK, STREAM, call, forecasts, losses, python, same_weights, stopped_at
 
 TRAIN = (*QUICK, *STREAM)
 
@@ -47,19 +41,6 @@ def test_the_stored_stretch_widens_the_band_and_leaves_the_point_forecast(stream
     )
 
 
-def test_a_chunks_targets_are_those_that_the_plan_counts_and_outages_hide_only_inputs(shared_stream):
-    plan = make_plan(settle_batch(shared_stream.settings(*STREAM, "basin.window.future=17", "model.outages=1"), 1))
-    learner = Learner(plan, Group(0, 1, torch.device("cpu")))
-    order = learner.order(0)
-    batches = [learner.batch(order, step) for step in range(len(order.targets))]
-    assert [batch.weight.sum() for batch in batches] == order.targets.tolist()
-    assert 0.2 < batches[0].inputs.observed.mean() < 0.6
-    assert not batches[0].inputs.discharge[batches[0].inputs.observed == 0].any()
-    row = order.issue_steps[0, 4] - 8 + 2 * 3 - plan.prepared.steps.start  # its fourth issue time
-    physical = plan.scaler.discharge.invert(batches[0].target[4, 3].T.numpy())
-    np.testing.assert_allclose(physical, plan.prepared.index.discharge[row + 1 : row + 18], rtol=1e-4)
-
-
 def test_the_rank_count_changes_only_the_rounding(stream):
     arguments = [*TRAIN, "model.dropout=0", "train.lr=0.001"]
     stream.call("train", *arguments, "run=one")
@@ -75,13 +56,8 @@ def test_the_rank_count_changes_only_the_rounding(stream):
     xr.testing.assert_allclose(evaluated(stream, "two", "basin.periods.test=[2020-02-13,2020-02-19]"), shared[72:])
 
 
-def test_a_stopped_run_ends_with_the_same_weights(stream, monkeypatch):
-    step = Learner.step
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(
-            Learner, "step", lambda *call: (call[3] == 2 and os.kill(os.getpid(), signal.SIGTERM), step(*call))[1]
-        )
-        patch.delenv("SLURM_JOB_ID", raising=False)
+def test_a_stopped_run_ends_with_the_same_weights(stream):
+    with stopped_at(2):
         stream.call("train", *TRAIN, "run=stopped")
     stream.call("train", *TRAIN, "run=stopped")
     assert same_weights(stream.run("stopped") / "last.pt", stream.run("s") / "last.pt")
@@ -118,9 +94,9 @@ def test_a_hidden_gauge_is_forecast_as_if_it_had_no_record(stream):
     with stream.discharge() as table:
         table["SIM01"] = np.nan
     stream.call("preprocess")
-    xr.testing.assert_identical(evaluated(stream, "s"), hidden)
+    xr.testing.assert_identical(evaluated(stream, "s", "accept_changed_data=true"), hidden)
     with pytest.raises(InputError, match="has no gauge SIM1; did you mean SIM01"):
-        evaluated(stream, "s", "evaluate.hide=[SIM1]")
+        evaluated(stream, "s", "evaluate.hide=[SIM1]", "accept_changed_data=true")
 
 
 @pytest.mark.parametrize("model", [STREAM, ("model=pestgcn", "train.scaling=linear")])
@@ -133,12 +109,12 @@ def test_a_gauge_that_was_all_but_dry_in_training_spoils_no_other(stream, model)
     assert losses(stream.run("dry")).max() < 100
 
 
-def test_a_forcing_that_preprocessing_dropped_is_named_or_left_out(stream):
+def test_a_forcing_that_preprocessing_dropped_stays_dropped(stream):
     stream.call("preprocess", "basin.forcing.temperature=null")
-    with pytest.raises(InputError, match=r"give basin\.forcing\.temperature=null"):
-        stream.call("train", *TRAIN, "run=rain")
-    stream.call("train", *TRAIN, "run=rain", "model.forcing=[rain]")
-    assert len(losses(stream.run("rain"))) == 2
+    stream.call("train", *TRAIN, "run=rain")
+    assert torch.load(stream.run("rain") / "best.pt")["config"]["model"]["forcing"] == ["rain"]
+    with pytest.raises(InputError, match="needs temperature, which the basin no longer has"):
+        evaluated(stream, "s")
 
 
 def test_a_users_runoff_may_not_give_away_the_rain_that_a_hindcast_replaces(stream):

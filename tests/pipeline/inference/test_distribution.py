@@ -4,7 +4,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 from scipy.stats import norm
 
-from models.interface import QUANTILES
+from models import QUANTILES
 from pipeline.inference.distribution import Forecasts, mixture
 from pipeline.metrics import band_scores
 

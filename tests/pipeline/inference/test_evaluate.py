@@ -6,7 +6,7 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.errors import InputError
-from pipeline.inference.stitch import stitch
+from pipeline.metrics.stitch import stitch
 from tests.support import QUICK, snapshot
 
 
@@ -39,8 +39,9 @@ def test_scores_follow_from_the_forecasts_and_the_raw_file(shared_tiny):
     forecast = forecasts(shared_tiny).discharge.sel(gauge="SIM02", lead=3).to_series()
     observed = raw.shift(-3)[forecast.index].dropna()
     row = pd.read_csv(shared_tiny.run() / "scores.csv").set_index(["gauge", "lead"]).loc["SIM02", 3]
-    for nse, series in ((row.nse, forecast), (row.persistence_nse, raw.ffill())):
-        assert nse == pytest.approx(1 - ((series - observed) ** 2).mean() / observed.var(ddof=0), rel=1e-4)
+    for nse, series in ((row.nse, forecast), (row.persistence_nse, raw.ffill(limit=6))):
+        error = (series - observed).dropna()
+        assert nse == pytest.approx(1 - (error**2).mean() / observed[error.index].var(ddof=0), rel=1e-4)
     assert (row["count"], row.data) == (len(observed), "simulated")
 
     stitched = xr.load_dataset(shared_tiny.run() / "stitched.nc")

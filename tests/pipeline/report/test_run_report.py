@@ -15,7 +15,7 @@ from pipeline.report.hydrographs import Hydrographs, hydrographs, largest_floods
 from pipeline.report.outline import outline
 from pipeline.report.verdict import verdict
 from pipeline.store.prepared import open_prepared
-from tests.support import QUICK
+from tests.support import QUICK, snapshot
 
 
 def words(folder):
@@ -140,8 +140,10 @@ def test_a_variant_reports_in_its_own_folder_and_a_fault_loses_no_score(tiny, mo
     assert "Validation period, 2020-02-20" in words(folder) and "no observations from SIM01" in words(folder)
     assert all((folder / f"{name}.png").read_bytes()[1:4] == b"PNG" for name in ("skill", "map", "hydrograph"))
 
-    (tiny.run() / "scores.csv").unlink()
+    before = snapshot(tiny.run())
     monkeypatch.setattr(run_report, "outline", None)
-    with pytest.raises(TypeError):
-        tiny.call("evaluate", "device=cpu")
-    assert (tiny.run() / "scores.csv").exists() and not (tiny.run() / "report.html").exists()
+    for variant in ("evaluate.period=test", "evaluate.period=val"):
+        with pytest.raises(TypeError):
+            tiny.call("evaluate", "device=cpu", variant)
+    assert before.items() <= snapshot(tiny.run()).items()
+    assert (tiny.run() / "val/scores.csv").exists() and not (tiny.run() / "val/report.html").exists()

@@ -4,11 +4,11 @@ import json
 import pandas as pd
 import pytest
 
+from pipeline.benchmark.timing import Timing, nccl_transport
 from pipeline.conf.load import load
 from pipeline.conf.settings import ScalingSettings
 from pipeline.errors import InputError
 from pipeline.report.scaling import Point, scaling_table, write_report
-from pipeline.training.timing import Timing, nccl_transport
 
 
 def test_speed_up_efficiency_and_failed_points(tmp_path):

@@ -10,14 +10,17 @@ from hpc.gradients import GradientSum
 from hpc.group import Group
 from models import REGISTRY, kernels
 from pipeline import bench
+from pipeline.benchmark import baseline
+from pipeline.benchmark.random_case import SIZES
 from pipeline.conf.basin import Window
 from pipeline.conf.bench import BenchSettings
-from pipeline.conf.learning import Model
 from pipeline.conf.load import load
 from pipeline.conf.speed import Speed
+from pipeline.data import memory
 from pipeline.errors import InputError
-from pipeline.training import benchmark, building, capture
-from tests.gpu.cases import engine_and_batch, small_engine
+from pipeline.training import capture, losses
+from pipeline.training.trial import trial_pass
+from tests.gpu.cases import small_step, step_and_batch
 from tests.pipeline.training.live_bytes import LiveBytes
 
 CPU = torch.device("cpu")
@@ -37,18 +40,18 @@ def meta(monkeypatch):
     return torch.device("meta")
 
 
-def peak_bytes(engine, batch):
+def peak_bytes(step, batch):
     with LiveBytes() as live:
-        engine.error(batch).backward()
+        step.objective(batch).backward()
     return live.peak
 
 
 @ON_PIXELS
 def test_the_plain_path_learns_what_the_fast_one_does(name):
     def losses_of(choice):
-        engine, batch = small_engine(name, CPU, Speed(kernels=choice))
+        step, batch = small_step(name, CPU, Speed(kernels=choice))
         assert kernels.backend(batch.target) == {"auto": "cpu", "plain": "plain"}[choice]
-        return [engine.step(batch, 100, 0.003).errors[0] for _ in range(6)]
+        return [step(batch, 100, 0.003).losses[0] for _ in range(6)]
 
     fast = losses_of("auto")
     np.testing.assert_allclose(fast, losses_of("plain"), rtol=1e-3)
@@ -58,39 +61,40 @@ def test_the_plain_path_learns_what_the_fast_one_does(name):
 @pytest.mark.parametrize("key", ["kernels", "cuda_graph"])
 def test_gpu_options_are_refused_on_a_cpu(key):
     with pytest.raises(InputError, match=rf"speed.{key}: .*needs a GPU"):
-        small_engine("hydrogat", CPU, Speed.model_construct(**{key: "triton" if key == "kernels" else True}))
+        small_step("hydrogat", CPU, Speed.model_construct(**{key: "triton" if key == "kernels" else True}))
 
 
 @pytest.mark.parametrize("name", [name for name in REGISTRY if name != "persistence"])
 def test_no_pass_reads_a_value_on_the_host(name, meta):
-    engine, batch = small_engine(name, meta, Speed())
-    assert engine._backward(batch, torch.ones((), device=meta)).is_meta
-    assert any(parameter.grad is not None for parameter in engine.model.parameters())
+    step, batch = small_step(name, meta, Speed())
+    step.objective(batch).backward()
+    assert any(parameter.grad is not None for parameter in step.objective.parameters())
 
 
 @ON_PIXELS
 def test_100_000_nodes_leave_half_of_a_40_gb_gpu_free(name, meta):
-    peak = peak_bytes(*engine_and_batch(Model(name=name), meta, Speed(), benchmark.SIZES["100k"], Window(), batch=1))
+    peak = peak_bytes(*step_and_batch(name, meta, Speed(), SIZES["100k"], Window(), 1))
     print(f"{name}: {peak / 1e9:.1f} GB of live tensors")
     assert 1e9 < peak < 20e9
 
 
 @ON_PIXELS
 def test_a_cpus_micro_batch_fits_its_budget_and_uses_some(name, monkeypatch):
-    monkeypatch.setattr(building, "CPU_ACTIVATION_BUDGET", budget := 2e8)
-    settings, sizes, window = Model(name=name), (400, 3), Window()
-    fitting = building.fitting_batch(settings, benchmark.random_basin(*sizes), window, CPU)
-    assert budget / 8 < peak_bytes(*engine_and_batch(settings, CPU, Speed(), sizes, window, fitting)) < budget
+    monkeypatch.setattr(memory, "CPU_PASS_BYTES", budget := 4e8)
+    step, one = step_and_batch(name, CPU, Speed(), (400, 3), Window(), 1)
+    fitting = memory.samples_per_pass(trial_pass(step.objective.model, losses.squared, one), CPU)
+    assert fitting > 1
+    assert budget / 8 < peak_bytes(*step_and_batch(name, CPU, Speed(), (400, 3), Window(), fitting)) < budget
 
 
 @ON_PIXELS
 def test_gradients_in_bf16_are_near_those_in_float32(name):
-    engine, batch = small_engine(name, CPU, Speed())
+    step, batch = small_step(name, CPU, Speed())
 
     def gradient(rounded):
         with torch.autocast("cpu", torch.bfloat16, enabled=rounded):
-            error = engine.error(batch)
-        return torch.cat([part.flatten() for part in torch.autograd.grad(error, list(engine.model.parameters()))])
+            error = step.objective(batch)
+        return torch.cat([part.flatten() for part in torch.autograd.grad(error, list(step.objective.parameters()))])
 
     assert 0 < (gradient(True) - gradient(False)).norm() / gradient(False).norm() < 2e-2
 
@@ -102,14 +106,15 @@ def test_a_captured_step_records_once_and_replays_on_refilled_tensors(monkeypatc
     stand_ins = {"Stream": stream, "current_stream": stream, "CUDAGraph": graph}
     for name, stand_in in (stand_ins | dict.fromkeys(["stream", "graph"], contextlib.nullcontext())).items():
         monkeypatch.setattr(torch.cuda, name, lambda *_, stand_in=stand_in, **__: stand_in)
-    captured, batches = capture.Captured(), [small_engine("lstm", CPU, Speed(), seed)[1] for seed in range(6)]
+    captured = capture.Captured(lambda batch, _: seen.append(batch))
+    batches = [small_step("lstm", CPU, Speed(), seed)[1] for seed in range(6)]
     for batch in batches:
-        captured(seen.append, batch)
+        captured(batch, torch.ones(4))
     assert len(seen) == capture.EAGER_CALLS + 1
     torch.testing.assert_close(replayed, [batch.target for batch in batches[capture.EAGER_CALLS :]])
-    torch.testing.assert_close(seen[-1].inputs, batches[-1].inputs)
+    torch.testing.assert_close(seen[-1].series(), batches[-1].series())
     with pytest.raises(ValueError, match="captured for shape"):
-        captured(seen.append, batches[0].split(1)[0])
+        captured(batches[0].split(1)[0], torch.ones(4))
 
 
 def test_without_ddp_gradients_are_summed_in_one_call(monkeypatch):
@@ -135,7 +140,7 @@ def test_the_benchmark_times_the_baseline_or_says_why_not(capsys, monkeypatch):
         result["baseline_ms_per_step"] / result["ms_per_step"], abs=0.01
     )
     assert min(result[key] for key in ("peak_gib", "baseline_peak_gib", "floor_ms")) > 0
-    monkeypatch.setattr(benchmark, "find_spec", lambda _: None)
+    monkeypatch.setattr(baseline, "find_spec", lambda _: None)
     remarks, result = benched(capsys)
     assert "pip install torch-geometric" in remarks
     assert "baseline_ms_per_step" not in result

@@ -1,4 +1,3 @@
-import os
 import signal
 import sys
 
@@ -11,15 +10,10 @@ import yaml
 from tensorboard.backend.event_processing.event_accumulator import EventAccumulator
 
 from hpc.errors import ClusterError
-from hpc.group import Group
 from pipeline.errors import InputError
 from pipeline.store import prepared
-from pipeline.training.learner import Learner
-from pipeline.training.plan import make_plan, settle_batch
-from pipeline.training.trainer import Progress
-from tests.support import QUICK, losses, same_weights, snapshot
-
-CPU = torch.device("cpu")
+from pipeline.training.progress import Progress
+from tests.support import QUICK, losses, same_weights, snapshot, stopped_at
 
 
 def test_a_run_holds_what_the_manual_says(shared_tiny):
@@ -30,7 +24,7 @@ def test_a_run_holds_what_the_manual_says(shared_tiny):
     assert len(best["progress"]["history"]) == history.epoch[history.val_loss.idxmin()]
     assert last["graph_fingerprint"] == prepared.open_prepared(shared_tiny.folder).graph.fingerprint
     assert last["scalers"]["discharge"]["low"].shape == (3,)
-    assert yaml.safe_load((run / "config.yaml").read_text()) == {"format_version": 2} | last["config"]
+    assert yaml.safe_load((run / "config.yaml").read_text()) == {"format_version": 3} | last["config"]
     logged = EventAccumulator(str(run / "tensorboard")).Reload().Scalars("epoch/val_loss")
     np.testing.assert_allclose([event.value for event in logged], history.val_loss, rtol=1e-5)
 
@@ -44,40 +38,8 @@ def test_a_terminal_gets_a_progress_bar_and_a_log_does_not(tiny, monkeypatch, ca
         assert ("0/12" in printed.err) == (name == "terminal")
 
 
-def test_a_window_holds_the_right_steps(shared_tiny):
-    plan = make_plan(settle_batch(shared_tiny.settings("model.future_rain=cell"), 1))
-    learner = Learner(plan, Group(0, 1, CPU))
-    order, index = learner.order(0), plan.prepared.index
-    rain = plan.prepared.read_forcing("rain", np.array(index.steps))
-    rows = order.issue_steps - index.steps.start
-    step, lane = np.unravel_index((rain[rows].sum(-1) * rain[rows + 1].sum(-1)).argmax(), rows.shape)
-    batch, now = learner.batch(order, step), rows[step, lane]
-    for scaled, scale, physical in (
-        (batch.inputs.forcing[lane, :, :, 0], plan.scaler.forcing["rain"], rain[now - 5 : now + 1]),
-        (
-            batch.inputs.future_rain[lane],
-            plan.scaler.forcing["rain"],
-            rain[now + 1 : now + 5, plan.prepared.graph.gauges.node],
-        ),
-        (batch.inputs.discharge[lane], plan.scaler.discharge, index.discharge[now - 5 : now + 1]),
-        (batch.target[lane].T, plan.scaler.discharge, index.discharge[now + 1 : now + 5]),
-    ):
-        assert physical.any()
-        np.testing.assert_allclose(scale.invert(scaled.numpy()), physical, atol=1e-4)
-    assert order.targets[step] == batch.weight.sum()
-
-
-def test_a_rank_reads_only_its_own_chunk(shared_tiny, monkeypatch):
-    plan, asked = make_plan(settle_batch(shared_tiny.settings(), 4)), []
-    read = prepared.Prepared.read_forcing
-    monkeypatch.setattr(prepared.Prepared, "read_forcing", lambda *call: asked.append(call[2]) or read(*call))
-    Learner(plan, Group(1, 4, CPU))
-    first = plan.sampler.issue_steps[0]
-    assert asked[0].tolist() == list(range(first + 239 - 5, first + 478 + 4))  # a quarter of 956, and its window
-
-
 def test_a_stride_thins_the_issue_times(shared_tiny):
-    sampler = make_plan(settle_batch(shared_tiny.settings("train.stride=5"), 1)).sampler
+    sampler = shared_tiny.trainer("train.stride=5").plan.sampler
     assert (set(np.diff(sampler.issue_steps)), sampler.steps_per_epoch) == ({5}, 24)
 
 
@@ -141,17 +103,8 @@ def test_patience_counts_epochs_since_the_best(shared_tiny):
 
 @pytest.mark.parametrize("number", [signal.SIGTERM, signal.SIGUSR1, signal.SIGUSR2])
 @pytest.mark.parametrize("step", [3, 5])  # the second is seen during validation
-def test_a_signal_saves_and_the_rerun_ends_with_the_same_weights(tiny, monkeypatch, number, step):
-    take_step = Learner.step
-
-    def signalling(self, batch, targets, done_steps, votes):
-        if done_steps == step:
-            os.kill(os.getpid(), number)
-        return take_step(self, batch, targets, done_steps, votes)
-
-    with monkeypatch.context() as patch, pytest.raises(SystemExit, match="143"):
-        patch.setattr(Learner, "step", signalling)
-        patch.delenv("SLURM_JOB_ID", raising=False)
+def test_a_signal_saves_and_the_rerun_ends_with_the_same_weights(tiny, number, step):
+    with stopped_at(step, number):
         tiny.call("train", *QUICK, "run=stopped")
     assert torch.load(tiny.run("stopped") / "last.pt")["progress"]["step"] == min(step + 2, 6)
     tiny.call("train", *QUICK, "run=stopped")

@@ -1,0 +1,80 @@
+"""What every model does. Training, hindcasts and live forecasts know a model by this class alone."""
+
+from typing import Any, ClassVar
+
+import torch
+from torch import Tensor, nn
+
+from models import QUANTILES
+from models.interface import Batch, Error, Forecast, SampleSpec, Shape, TrainingData
+from models.settings import ModelSettings
+
+# Of the quantiles' pinball loss, beside the point forecast's error.
+PINBALL_WEIGHT = 0.1
+
+
+class Model(nn.Module):
+    """Write `__init__` and `forward`; all else has a default.
+
+    Samples of a batch must not affect each other, which rules out batch normalisation, and every parameter must be
+    used in every step. Then the number of ranks changes nothing but the rounding.
+    """
+
+    class Config(ModelSettings):
+        """Subclass this inside the model, with a typed field for each of its keys."""
+
+    # Defaults of other keys, by recipe, such as {"default": {"train": {"lr": 0.003}}}. "paper" goes over "default".
+    recipes: ClassVar[dict[str, dict[str, Any]]] = {}
+    # Parameters or modules that belong to one network, such as a vector for each gauge. No other network gets them.
+    tied_weights: ClassVar[tuple[str, ...]] = ()
+
+    def __init__(self, config: Any, shape: Shape) -> None:
+        super().__init__()
+        self.config = config
+        self.shape = shape
+
+    @classmethod
+    def fit(cls, config: Any, data: TrainingData) -> dict[str, Tensor]:
+        """Runs once, before the model is built. The result is `Shape.fitted`, and travels in the checkpoint."""
+        return {}
+
+    def needs(self) -> SampleSpec:
+        """By default a window of the basin's length, with the catchments' mean forcing and their rain ahead."""
+        return SampleSpec(history=self.shape.past, forcing_at="catchments")
+
+    def forward(self, batch: Batch) -> Forecast:
+        raise NotImplementedError
+
+    def loss(self, forecast: Forecast, batch: Batch, error: Error) -> Tensor:
+        """The sum over the batch's targets. Training divides it by the count of targets on all ranks."""
+        each = error(forecast.point, batch.target)
+        if forecast.quantiles is not None:
+            too_high = forecast.quantiles - batch.target[..., None]
+            each = each + PINBALL_WEIGHT * pinball(too_high.movedim(-1, 0))
+        return (each * batch.weight).sum()
+
+    # For the report:
+
+    def attention_maps(self, batch: Batch, counted: Tensor) -> dict[str, Tensor]:
+        """Each sample's mean over the `counted` (batch, steps), as `layers/attention_maps.py` lists them."""
+        return {}
+
+    def view_weights(self) -> dict[str, dict[str, float]]:
+        """For a model that fuses several graphs: each one's learned weight, by layer."""
+        return {}
+
+    # For `thalweg bench`:
+
+    def least_work(self, batch: Batch) -> tuple[float, float] | None:
+        """A forward pass's operations, and the bytes of state that it must store. None has torch count them."""
+        return None
+
+    def literal_baseline(self) -> str | None:
+        """The import path of a direct implementation of the same equations, to time beside this one."""
+        return None
+
+
+def pinball(too_high: Tensor) -> Tensor:
+    """The mean pinball loss, from (QUANTILES, ...) by how much each quantile exceeds its target."""
+    by_level = [excess.relu() - level * excess for level, excess in zip(QUANTILES, too_high, strict=True)]
+    return torch.stack(by_level).mean(0)

@@ -1,0 +1,46 @@
+"""Linear maps whose weights go by the input's name, so that they carry over to a basin with other inputs."""
+
+from urllib.parse import quote
+
+import torch
+from torch import Tensor, nn
+
+
+def squashed(x: Tensor) -> Tensor:
+    """A signed logarithm. asinh would do, but is ten times slower on a CPU."""
+    return x.abs().log1p().copysign(x)
+
+
+def _weights_by_name(names: tuple[str, ...], width: int, scale: float) -> nn.ParameterDict:
+    """Two rows of weights for each name. torch takes no key that has a dot, or that is one of its own methods."""
+    weights = nn.ParameterDict()
+    for name in names:
+        key = quote(name).replace(".", "%2E")
+        weights[f"{key}%" if hasattr(weights, key) else key] = nn.Parameter(torch.randn(2, width) * scale)
+    return weights
+
+
+class ChannelEmbedding(nn.Module):
+    """Maps (..., channels) to (..., width), linearly in each channel and in its logarithm."""
+
+    def __init__(self, channels: tuple[str, ...], width: int) -> None:
+        super().__init__()
+        self.by_name = _weights_by_name(channels, width, 0.2)
+
+    def forward(self, x: Tensor) -> Tensor:
+        linear, logarithmic = torch.stack(list(self.by_name.values()), 1)
+        return x @ (linear / 4) + squashed(x) @ logarithmic
+
+
+class AttributeEmbedding(nn.Module):
+    """Maps a network's attributes (places, attributes, 2) to (places, width). A missing value has its own weights."""
+
+    def __init__(self, attributes: tuple[str, ...], width: int) -> None:
+        super().__init__()
+        self.width = width
+        self.by_name = _weights_by_name(attributes, width, 0.3 / max(1, len(attributes)) ** 0.5)
+
+    def forward(self, attributes: Tensor) -> Tensor:
+        if not self.by_name:
+            return attributes.new_zeros(len(attributes), self.width)
+        return attributes.flatten(1) @ torch.cat(list(self.by_name.values()))

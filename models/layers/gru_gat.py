@@ -1,0 +1,84 @@
+"""Graph attention and the GRU-GAT cell on a forest, equations 7 to 10.
+
+Tensors are node-major, (nodes, rows, features), so that a node's message is one contiguous row.
+"""
+
+from typing import NamedTuple
+
+import torch
+from torch import Tensor, nn
+
+from models import kernels
+from models.kernels.forest import Cell, Forest
+
+
+class GatWeights(nn.Module):
+    """The parameters of one graph-attention convolution."""
+
+    def __init__(self, inputs: int, width: int, heads: int) -> None:
+        super().__init__()
+        self.weight = nn.Parameter(nn.init.xavier_uniform_(torch.empty(width, inputs)))
+        self.source = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
+        self.target = nn.Parameter(nn.init.xavier_uniform_(torch.empty(heads, width // heads)))
+        self.bias = nn.Parameter(torch.zeros(width))
+
+    def projections(self) -> tuple[Tensor, Tensor, Tensor]:
+        """Matrices that take the input to the message, the source score and the target score."""
+        by_head = self.weight.unflatten(0, self.source.shape)
+        return self.weight.T, (by_head * self.source[..., None]).sum(1).T, (by_head * self.target[..., None]).sum(1).T
+
+
+class Drive(NamedTuple):
+    """The part of one step that does not depend on the state."""
+
+    update: Tensor
+    reset: Tensor
+    message: Tensor
+    as_source: Tensor
+    as_target: Tensor
+
+
+class GruGat(nn.Module):
+    """One branch: a GRU whose three linear maps are graph-attention convolutions."""
+
+    def __init__(self, width: int, heads: int) -> None:
+        super().__init__()
+        self.update = GatWeights(width, width, heads)
+        self.reset = GatWeights(width, width, heads)
+        self.candidate = GatWeights(2 * width, width, heads)
+
+    def cell(self) -> Cell:
+        gates = [
+            part for pair in zip(self.update.projections(), self.reset.projections(), strict=True) for part in pair
+        ]
+        return Cell(
+            torch.cat(gates, 1).T,
+            torch.cat([self.update.bias, self.reset.bias]),
+            torch.cat(self.candidate.projections(), 1).T,
+            self.candidate.bias,
+        )
+
+    def scan(self, encoded: Tensor, forest: Forest) -> Tensor:
+        """Map (nodes, steps, batch, width) to the state after every step, from zero."""
+        return kernels.scan(encoded, forest, self.cell())
+
+    def drives(self, encoded: Tensor, forest: Forest) -> list[Drive]:
+        """Both gates and the candidate's input half for all steps of `encoded` (nodes, steps, batch, width)."""
+        rows = encoded.flatten(1, 2)
+        gates = [
+            forest(*(rows @ matrix for matrix in gate.projections())).add(gate.bias).sigmoid_()
+            for gate in (self.update, self.reset)
+        ]
+        input_half = [rows @ matrix[: rows.shape[-1]] for matrix in self.candidate.projections()]
+        by_step = (part.unflatten(1, encoded.shape[1:3]).unbind(1) for part in gates + input_half)
+        return [Drive(*step) for step in zip(*by_step, strict=True)]
+
+    def state_half(self) -> list[Tensor]:
+        """The candidate's projections of the reset state, which every step shares."""
+        return [matrix[len(self.candidate.bias) :].contiguous() for matrix in self.candidate.projections()]
+
+    def forward(self, drive: Drive, state: Tensor, state_half: list[Tensor], forest: Forest) -> Tensor:
+        """Advance the state (nodes, batch, width) by one step."""
+        kept = drive.reset * state
+        mixed = forest(*(kept @ matrix + part for matrix, part in zip(state_half, drive[2:], strict=True)))
+        return state.lerp((mixed + self.candidate.bias).tanh(), drive.update)

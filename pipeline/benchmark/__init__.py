@@ -1,0 +1,1 @@
+"""What `thalweg bench` and `thalweg scaling` measure."""

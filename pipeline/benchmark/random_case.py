@@ -1,0 +1,120 @@
+"""A random river network of a paper basin's size, and random samples on it."""
+
+import heapq
+import math
+
+import numpy as np
+import torch
+
+from models import finding
+from models.contract import Model
+from models.interface import Batch, Network, Shape, TrainingData
+from models.settings import ModelSettings
+from pipeline.conf.basin import Window
+from pipeline.data.layout import Layout
+from pipeline.errors import about_model
+from pipeline.terrain.graph import first_gauge_below
+
+SIZES = {
+    "tiny": (100, 3),
+    "crb": (1288, 18),
+    "dsmrb": (2226, 33),
+    "crb_x10": (12_880, 180),
+    "100k": (100_000, 180),
+}  # nodes, gauges
+RIVER_NODES = 15  # a gauge drains at least so many
+STEP_S = 3600
+FITTED_STEPS = 200
+
+
+def random_basin(nodes: int, gauges: int, seed: int = 0) -> Network:
+    """Grow a D8 tree from its outlet, node 0, in a strip; put gauges at the outlet and on random rivers."""
+    rng, half_width = np.random.default_rng(seed), round(math.sqrt(nodes / 12))
+    taken: set[tuple[int, int]] = set()
+    below: list[int] = []
+    frontier = [(0.0, (0, 0), -1)]
+    while len(below) < nodes:
+        cost, (row, col), parent = heapq.heappop(frontier)
+        if (row, col) in taken:
+            continue
+        taken.add((row, col))
+        below.append(parent)
+        for cell in ((row + down, col + across) for down in (-1, 0, 1) for across in (-1, 0, 1)):
+            if cell not in taken and cell[0] >= 0 and abs(cell[1]) <= half_width:
+                heapq.heappush(frontier, (cost + rng.exponential(), cell, len(below) - 1))
+    downstream, drained = np.array(below), np.ones(nodes)
+    for node in range(nodes - 1, 0, -1):
+        drained[downstream[node]] += drained[node]
+    sites = np.array([0, *np.sort(rng.choice(np.flatnonzero(drained >= RIVER_NODES)[1:], gauges - 1, replace=False))])
+    # Numbered backwards, every node comes before the one it drains to.
+    first_gauge = first_gauge_below(nodes - 1 - downstream[::-1], nodes - 1 - sites)[::-1]
+    links = np.where(sites == 0, -1, first_gauge[downstream[sites]])
+
+    in_catchment = np.arange(nodes)[:, None] == sites
+    for node in range(1, nodes):
+        in_catchment[node] |= in_catchment[downstream[node]]
+    return Network(
+        downstream=torch.as_tensor(downstream),
+        gauge_node=torch.as_tensor(sites),
+        gauge_downstream=torch.as_tensor(links),
+        to_outlet_km=torch.rand(nodes),
+        catchments=torch.tensor((in_catchment / in_catchment.sum(0)).T, dtype=torch.float32),
+        terrain=torch.randn(nodes, 4),
+        flow_statistics=torch.randn(gauges, 3),
+        no_flow=torch.zeros(gauges),
+        node_attributes=torch.zeros(nodes, 0, 2),
+        gauge_attributes=torch.zeros(gauges, 0, 2),
+    )
+
+
+def random_model(settings: ModelSettings, network: Network, window: Window) -> Model:
+    """With rain as the only channel. The gauges' records are much alike, so that fitted graphs have edges."""
+    gauges, nodes = network.catchments.shape
+    rng = np.random.default_rng(0)
+    data = TrainingData(
+        network=network,
+        discharge=rng.random((FITTED_STEPS, 1)) + 0.1 * rng.random((FITTED_STEPS, gauges)),
+        read_forcing=lambda _: rng.random((FITTED_STEPS, nodes)),
+        step_s=STEP_S,
+        dam_node=network.gauge_node.numpy(),
+        rain_stations=np.ones((gauges, 1)),
+    )
+    with about_model(settings.name):
+        shape = Shape(
+            channels=("rain",),
+            known_ahead=("rain",),
+            inflows=(),
+            attributes=(),
+            step_s=STEP_S,
+            past=window.past,
+            future=window.future,
+            no_rain=0.0,
+            nodes=nodes,
+            gauges=gauges,
+            fitted=finding.model_class(settings.name).fit(settings, data),
+        )
+        return finding.build(settings, shape, network)
+
+
+def random_batch(model: Model, network: Network, samples: int) -> Batch:
+    """Of the shapes that training would give the model."""
+    spec, shape = model.needs(), model.shape
+    layout = Layout(spec.history, spec.issues, shape.future)
+    issued = layout.issue_offsets(thinned=True) - layout.first_step(np.array(0))
+    gauges, nodes = network.catchments.shape
+    forcing = torch.rand(samples, layout.steps, nodes if spec.forcing_at == "nodes" else gauges, len(shape.channels))
+    ahead = torch.rand(samples, shape.future, nodes if spec.ahead_at == "nodes" else gauges, len(spec.ahead))
+    discharge = torch.rand(samples, layout.steps, gauges)
+    target = torch.rand(samples, len(issued), gauges, shape.future)
+    return Batch(
+        network=network,
+        issued=torch.as_tensor(issued),
+        forcing=forcing,
+        forcing_known=torch.tensor(True).expand(forcing.shape),
+        ahead=ahead,
+        ahead_known=torch.tensor(True).expand(ahead.shape),
+        discharge=discharge,
+        observed=torch.ones_like(discharge),
+        target=target,
+        weight=torch.ones_like(target),
+    )

@@ -1,0 +1,33 @@
+"""Stretching the band until it covers the validation period as it claims. Training errors alone make it too narrow."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models import QUANTILES
+
+STRETCHES = np.geomspace(0.7, 4, 19)
+MEDIAN = len(QUANTILES) // 2
+
+
+def covered_counts(quantiles: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+    """(gauges, future, STRETCHES and one more): how many targets each stretched band holds, and how many there are."""
+    miss = target - quantiles[..., MEDIAN]
+    reach = torch.where(miss > 0, quantiles[..., -1], quantiles[..., 0]) - quantiles[..., MEDIAN]
+    inside = [weight * (miss.abs() <= stretch * reach.abs()) for stretch in STRETCHES.tolist()]
+    return torch.stack([counted.sum((0, 1)) for counted in [*inside, weight]], -1)
+
+
+def fit_stretch(counts: np.ndarray) -> Tensor:
+    """(gauges, future). The basin's mean gauge counts as much as a gauge's own record, which may be short or empty."""
+    counts = counts + counts.mean(0)
+    coverage = counts[..., :-1] / counts[..., -1:].clip(1e-9)
+    wanted = QUANTILES[-1] - QUANTILES[0]
+    stretch = np.apply_along_axis(lambda by_stretch: np.interp(wanted, by_stretch, STRETCHES), -1, coverage)
+    return torch.tensor(np.where(counts[..., -1] > 0, stretch, 1), dtype=torch.float32)
+
+
+def stretched(quantiles: np.ndarray, stretch: Tensor) -> np.ndarray:
+    """Quantiles (..., gauges, future, QUANTILES), moved away from their median."""
+    median = quantiles[..., MEDIAN, None]
+    return median + (quantiles - median) * stretch.numpy()[..., None]

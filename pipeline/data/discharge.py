@@ -1,0 +1,99 @@
+"""The discharge that each period may see, and two ways over its gaps."""
+
+import numpy as np
+import pandas as pd
+
+from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
+from pipeline.conf.clock import period_steps
+from pipeline.conf.schema import nearest
+from pipeline.errors import InputError
+from pipeline.store.prepared import Prepared
+
+# Discharge is too old to count as the river's present state after this many hours or steps, whichever is longer.
+STALE_HOURS = 6
+STALE_STEPS = 2
+
+
+def period_rows(prepared: Prepared, basin: Basin, period: PeriodName) -> slice:
+    steps, first = period_steps(basin, period), prepared.steps.start
+    return slice(max(0, steps.start - first), max(0, steps.stop - first))
+
+
+def visible_discharge(
+    prepared: Prepared, basin: Basin, period: PeriodName, withheld: tuple[str, ...] = ()
+) -> np.ndarray:
+    """(steps, gauges). Training sees neither of the other periods, and validation does not see the test period."""
+    discharge = prepared.index.discharge.copy()
+    for hidden in PERIOD_NAMES[PERIOD_NAMES.index(period) + 1 :]:
+        discharge[period_rows(prepared, basin, hidden)] = np.nan
+    discharge[:, gauge_mask(prepared.graph.gauges.id, withheld, "train.withhold")] = np.nan
+    return discharge
+
+
+def gauge_mask(ids: np.ndarray, listed: tuple[str, ...], key: str) -> np.ndarray:
+    """Which gauges the setting `key` lists."""
+    if unknown := [gauge for gauge in listed if gauge not in ids]:
+        raise InputError(f"{key}: the basin has no gauge {unknown[0]}; did you mean {nearest(unknown[0], list(ids))}?")
+    return np.isin(ids, listed)
+
+
+def without_gauges(discharge: np.ndarray, ids: np.ndarray, hidden: tuple[str, ...], key: str) -> np.ndarray:
+    return np.where(gauge_mask(ids, hidden, key), np.nan, discharge) if hidden else discharge
+
+
+def carried_forward(discharge: np.ndarray, before_first: np.ndarray | float) -> np.ndarray:
+    """The latest observation at each step of (..., steps, gauges). It never looks ahead."""
+    missing = np.isnan(discharge)
+    if not missing.any():
+        return discharge
+    step = np.arange(discharge.shape[-2], dtype=np.int32)[:, None]
+    latest = np.maximum.accumulate(np.where(missing, -1, step), -2)
+    return np.where(latest < 0, before_first, np.take_along_axis(discharge, latest, -2))
+
+
+def persistence(discharge: np.ndarray, step_s: int) -> np.ndarray:
+    """The latest observation at each step of (steps, gauges), or NaN where that is stale.
+
+    Carried across a long gap it would be a poor forecast, and any model would look skilful beside it.
+    """
+    most_steps = max(STALE_STEPS, STALE_HOURS * 3600 // step_s)
+    return pd.DataFrame(discharge).ffill(limit=most_steps).to_numpy()
+
+
+class LatestDischarge:
+    """Each gauge's latest observation before any row, without a second copy of the record."""
+
+    BLOCK_ROWS = 64
+
+    def __init__(self, discharge: np.ndarray, before_first: np.ndarray) -> None:
+        self._discharge = discharge
+        self._before_block = [before_first]
+        for first in range(0, len(discharge), self.BLOCK_ROWS):
+            self._before_block.append(self._after(first, first + self.BLOCK_ROWS).copy())
+
+    def before(self, row: int) -> np.ndarray:
+        row = min(max(row, 0), len(self._discharge))
+        return self._after(row - row % self.BLOCK_ROWS, row)
+
+    def _after(self, first: int, stop: int) -> np.ndarray:
+        before = self._before_block[first // self.BLOCK_ROWS]
+        return carried_forward(self._discharge[first:stop], before)[-1] if stop > first else before
+
+
+def imputed(discharge: np.ndarray, gauge_downstream: np.ndarray, gauge_node: np.ndarray) -> np.ndarray:
+    """The HydroGAT paper's two steps (section 4.1.1). They look ahead, so give them the training period only.
+
+    An outlet gauge is interpolated; every other gauge is regressed on the next one downstream.
+    """
+    filled = discharge.copy()
+    for gauge in np.argsort(gauge_node)[::-1]:  # downstream first
+        below = gauge_downstream[gauge]
+        flow = discharge[:, gauge].astype(np.float64)
+        if below < 0:
+            filled[:, gauge] = pd.Series(flow).interpolate(limit_area="inside")
+            continue
+        both = ~np.isnan(flow + discharge[:, below])
+        if both.sum() > 1 and np.ptp(discharge[both, below]) > 0:
+            intercept, slope = np.polynomial.polynomial.polyfit(discharge[both, below].astype(float), flow[both], 1)
+            filled[:, gauge] = np.where(np.isnan(flow), (intercept + slope * filled[:, below]).clip(0), flow)
+    return filled

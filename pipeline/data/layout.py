@@ -1,0 +1,47 @@
+"""Which steps a sample reads."""
+
+from dataclasses import dataclass
+
+import numpy as np
+
+# Neighbouring issue times share most of a long horizon, so training takes about this many per horizon's length.
+ISSUES_PER_HORIZON = 8
+
+
+@dataclass(frozen=True)
+class Layout:
+    """A sample has `issues` consecutive issue times. Its index is the middle one, in steps since 1970."""
+
+    history: int  # steps read up to and with the first issue time
+    issues: int
+    future: int
+
+    @property
+    def steps(self) -> int:
+        """How many it reads up to and with the last issue time."""
+        return self.history + self.issues - 1
+
+    def first_step(self, samples: np.ndarray) -> np.ndarray:
+        return samples - self.issues // 2 - (self.history - 1)
+
+    def issue_offsets(self, thinned: bool) -> np.ndarray:
+        """The issue times, counted from the sample's index. Training and validation take them `thinned`."""
+        stride = max(1, self.future // ISSUES_PER_HORIZON) if thinned else 1
+        return np.arange(0, self.issues, stride) - self.issues // 2
+
+    def sample_of(self, issue_steps: np.ndarray) -> np.ndarray:
+        """The sample that forecasts each issue time. It is tied to the calendar, so all commands and ranks agree."""
+        return issue_steps // self.issues * self.issues + self.issues // 2
+
+
+def holes(complete: np.ndarray, layout: Layout) -> np.ndarray:
+    """Of the steps that are not `complete`, those that a forecast must not read past.
+
+    The others lie before the record's start, or in a break longer than a sample, as between two seasons. After them,
+    a model spins up on the training period's mean weather, as any hydrological model must start from something.
+    """
+    edges = np.flatnonzero(np.diff(complete, prepend=True, append=True))
+    is_hole = np.zeros(len(complete), bool)
+    for start, stop in edges.reshape(-1, 2):
+        is_hole[start:stop] = start > 0 and stop - start < layout.steps
+    return is_hole

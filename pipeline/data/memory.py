@@ -1,0 +1,67 @@
+"""How many samples fit in one pass, and how much forcing to keep, from a trial pass with one sample."""
+
+import contextlib
+from collections.abc import Iterator
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from models.interface import Batch
+from pipeline.conf.speed import Speed
+
+CPU_PASS_BYTES = 2.5e9
+# A pass's peak over what it keeps for the backward pass: gradients and intermediate results come on top.
+PEAK_OVER_KEPT = 2
+# The C library hands larger tensors back to the system after each step, which is slow. See `hpc.memory`.
+CPU_LARGEST_TENSOR_BYTES = 2**28
+# The cache of forcing may be this share of a pass's memory on a CPU, so that a long record adds little to the peak.
+CPU_CACHE_SHARE = 0.15
+CPU_LEAST_CACHE_BYTES = 128e6
+GPU_CACHE_BYTES = 8e9
+
+
+@dataclass
+class PassSize:
+    """What autograd keeps of one sample's forward pass."""
+
+    kept_bytes: int = 1
+    largest_bytes: int = 1
+
+
+@contextlib.contextmanager
+def measuring(model: nn.Module, batch: Batch) -> Iterator[PassSize]:
+    """Counts tensors and not the process's memory, so that every rerun finds the same."""
+    size = PassSize()
+    counted = {parameter.untyped_storage().data_ptr() for parameter in model.parameters()}
+
+    def count(tensor: Tensor) -> Tensor:
+        if tensor.layout == torch.strided and tensor.untyped_storage().data_ptr() not in counted:
+            storage = tensor.untyped_storage()
+            counted.add(storage.data_ptr())
+            size.kept_bytes += storage.nbytes()
+            size.largest_bytes = max(size.largest_bytes, storage.nbytes())
+        return tensor.detach()
+
+    count(batch.forcing)
+    with torch.enable_grad(), torch.autograd.graph.saved_tensors_hooks(count, lambda tensor: tensor):
+        yield size
+
+
+def samples_per_pass(size: PassSize, device: torch.device) -> int:
+    """A power of two, so that batches and threads share the samples evenly."""
+    if device.type == "cuda":
+        fitting = torch.cuda.mem_get_info(device)[1] / 2 / (PEAK_OVER_KEPT * size.kept_bytes)
+    else:
+        fitting = CPU_PASS_BYTES / (PEAK_OVER_KEPT * size.kept_bytes)
+        fitting = min(fitting, CPU_LARGEST_TENSOR_BYTES / size.largest_bytes)
+    return 2 ** (max(1, int(fitting)).bit_length() - 1)
+
+
+def cache_bytes(speed: Speed, size: PassSize, samples: int, device: torch.device) -> float:
+    """The cache is in the host's memory, of which a GPU's node has plenty, and its steps leave no time to decode."""
+    if speed.cache_mb:
+        return 1e6 * speed.cache_mb
+    if device.type == "cuda":
+        return GPU_CACHE_BYTES
+    return max(CPU_LEAST_CACHE_BYTES, CPU_CACHE_SHARE * PEAK_OVER_KEPT * size.kept_bytes * samples)

@@ -1,0 +1,68 @@
+"""The basin's graph as the models take it."""
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from models.interface import Network
+from pipeline.data.scaler import Scaler
+from pipeline.terrain.graph import BasinGraph
+
+TYPICAL_AREA_KM2 = 300
+MM_PER_DAY_OF_M3S_PER_KM2 = 86.4
+MOST_DEVIATIONS = 3
+
+
+def network_of(graph: BasinGraph, scaler: Scaler | None = None) -> Network:
+    """Without a run's `scaler`, it has no attributes, and what follows from the flow records is NaN."""
+    gauges = len(graph.gauges.node)
+    if scaler is None:
+        flow_statistics = np.full((gauges, 3), np.nan)
+        no_flow = np.full(gauges, np.nan)
+    else:
+        flow_statistics = _flow_statistics(graph.gauges.area_km2, scaler)
+        no_flow = scaler.discharge.apply(np.zeros(gauges))
+    return Network(
+        downstream=torch.as_tensor(graph.downstream),
+        gauge_node=torch.as_tensor(graph.gauges.node),
+        gauge_downstream=torch.as_tensor(graph.gauges.downstream),
+        to_outlet_km=torch.as_tensor(graph.attributes["to_outlet_km"]),
+        catchments=_floats(graph.catchment_weights()),
+        terrain=_floats(_terrain(graph)),
+        flow_statistics=_floats(flow_statistics),
+        no_flow=_floats(no_flow),
+        node_attributes=_attributes(graph.user_attributes.names, graph.user_attributes.nodes, scaler),
+        gauge_attributes=_attributes(graph.user_attributes.names, graph.user_attributes.catchments, scaler),
+    )
+
+
+def _floats(values: np.ndarray) -> Tensor:
+    return torch.tensor(values, dtype=torch.float32)
+
+
+def _terrain(graph: BasinGraph) -> np.ndarray:
+    known = graph.attributes
+    flat = np.zeros(len(graph.downstream))  # only a DEM gives relief
+    columns = [np.log(known["upstream_area_km2"]), known["reach_km"]]
+    columns += [known.get("elevation_m", flat), known.get("slope", flat)]
+    terrain = np.column_stack(columns)
+    return (terrain - terrain.mean(0)) / terrain.std(0).clip(1e-6)
+
+
+def _flow_statistics(area_km2: np.ndarray, scaler: Scaler) -> np.ndarray:
+    mean_m3s = scaler.mean_discharge.clip(1e-6)
+    columns = [
+        np.log(area_km2 / TYPICAL_AREA_KM2) / 2,
+        np.log(mean_m3s / area_km2 * MM_PER_DAY_OF_M3S_PER_KM2),
+        np.log(scaler.discharge.span / mean_m3s),
+    ]
+    return np.column_stack(columns).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+
+
+def _attributes(names: tuple[str, ...], values: np.ndarray, scaler: Scaler | None) -> Tensor:
+    """(places, the run's attributes, 2): each one's standardised value, and whether it is missing."""
+    scales = scaler.attributes if scaler else {}
+    standardised = np.empty((len(values), len(scales)))
+    for column, (name, scale) in enumerate(scales.items()):
+        standardised[:, column] = scale.apply(values[:, names.index(name)]).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+    return _floats(np.stack([np.nan_to_num(standardised), np.isnan(standardised)], -1))

@@ -1,0 +1,106 @@
+"""A model together with all that feeding it takes. Training and forecasting both start from one."""
+
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+import numpy as np
+import torch
+from torch import Tensor, nn
+
+from models import finding, kernels
+from models.contract import Model
+from models.interface import Batch, Forecast, Network, SampleSpec, Shape
+from models.settings import ModelError, ModelSettings
+from pipeline.conf.basin import Basin
+from pipeline.conf.speed import Speed
+from pipeline.data.forcing_cache import Channels
+from pipeline.data.layout import Layout
+from pipeline.data.network import network_of
+from pipeline.data.scaler import Scaler
+from pipeline.errors import InputError, about_model
+from pipeline.terrain.graph import BasinGraph
+
+
+@dataclass(frozen=True)
+class ReadyModel:
+    model: Model
+    spec: SampleSpec
+    scaler: Scaler
+    graph: BasinGraph
+    network: Network  # on the model's device
+
+    @property
+    def layout(self) -> Layout:
+        return Layout(self.spec.history, self.spec.issues, self.model.shape.future)
+
+    @cached_property
+    def channels(self) -> Channels:
+        return Channels(self.graph, self.scaler, self.spec, self.model.shape.inflows)
+
+
+def build_ready(
+    settings: ModelSettings,
+    basin: Basin,
+    graph: BasinGraph,
+    scaler: Scaler,
+    fitted: dict[str, Tensor],
+    device: torch.device,
+) -> ReadyModel:
+    """A new model, with its first weights drawn from torch's random state."""
+    network = network_of(graph, scaler)
+    channels = tuple(scaler.forcing)
+    inflows = tuple(name for name in channels if name in basin.inflows)
+    shape = Shape(
+        channels=channels,
+        known_ahead=tuple(name for name in channels if name not in inflows or basin.inflows[name].known_ahead),
+        inflows=inflows,
+        attributes=tuple(scaler.attributes),
+        step_s=basin.step_s,
+        past=basin.window.past,
+        future=basin.window.future,
+        no_rain=scaler.forcing["rain"].apply(np.zeros(1)).item(),
+        nodes=len(graph.downstream),
+        gauges=len(graph.gauges.node),
+        fitted=fitted,
+    )
+    with about_model(settings.name):
+        model = finding.build(settings, shape, network)
+        with finding.blamed_on("needs()"):
+            spec = model.needs()
+        _require_possible(spec, shape)
+    return ReadyModel(model.to(device), spec, scaler, graph, network.to(device))
+
+
+def _require_possible(spec: SampleSpec, shape: Shape) -> None:
+    if not isinstance(spec, SampleSpec):
+        raise ModelError(f"needs() must return a models.interface.SampleSpec, not a {type(spec).__name__}")
+    if spec.history < 1 or spec.issues < 1:
+        raise ModelError("needs() must ask for a history and a number of issues of 1 or more")
+    if spec.forcing_at not in ("nodes", "catchments") or spec.ahead_at not in ("nodes", "catchments", "gauge_nodes"):
+        raise ModelError("needs() may ask for forcing at nodes or catchments, and ahead also at gauge_nodes")
+    if unknown := [name for name in spec.ahead if name not in shape.known_ahead]:
+        raise ModelError(
+            f"needs() asks for {unknown[0]} ahead, but known ahead are only {', '.join(shape.known_ahead)}"
+        )
+
+
+def choose_kernels(speed: Speed, device: torch.device) -> None:
+    """For every model that this process runs from now on."""
+    if speed.kernels == "triton" and device.type != "cuda":
+        raise InputError("speed.kernels: triton needs a GPU")
+    kernels.use(speed.kernels)
+
+
+def forward(model: nn.Module, batch: Batch) -> Forecast:
+    """In bf16 on a GPU. Out of training the model does not get the targets, so it cannot flatter its scores."""
+    if not model.training:
+        blank = batch.target.new_zeros(()).expand_as(batch.target)
+        batch = replace(batch, target=blank, weight=blank)
+    if not batch.forcing.is_cuda:
+        return model(batch)
+    with torch.autocast("cuda", torch.bfloat16, cache_enabled=not torch.cuda.is_current_stream_capturing()):
+        forecast = model(batch)
+    if not isinstance(forecast, Forecast):  # the trial pass will say so
+        return forecast
+    quantiles = None if forecast.quantiles is None else forecast.quantiles.float()
+    return replace(forecast, point=forecast.point.float(), quantiles=quantiles)

@@ -1,0 +1,33 @@
+"""A hindcast's few lines for the terminal."""
+
+import pandas as pd
+
+from pipeline.metrics.hindcast import Hindcast
+from pipeline.metrics.tables import overall_coverage
+from pipeline.report.leads import headline_leads
+
+# Of more gauges, only the median and the quartiles are printed.
+MOST_GAUGES = 40
+
+
+def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> str:
+    leads = headline_leads(cast.leads, cast.step_s)
+    model, persistence = (
+        by_lead.pivot(index="gauge", columns="lead", values=column).loc[cast.gauge_ids, list(leads)]
+        for column in ("nse", "persistence_nse")
+    )
+    if len(model) > MOST_GAUGES:
+        quartiles = {0.25: "lower quartile", 0.5: f"median of {len(model)}", 0.75: "upper quartile"}
+        model, persistence = (nse.quantile(list(quartiles)).rename(quartiles) for nse in (model, persistence))
+    cells = model.map("{:.3f}".format) + persistence.map(" ({:.3f})".format)
+    pooled = ", ".join(f"{row.forecast} {row.nse:.3f}" for row in summary[summary.gauge == ""].itertuples())
+    simulated = ", on SIMULATED data" if cast.simulated else ""
+    lines = [
+        f"NSE by gauge and lead, with persistence in brackets{simulated}",
+        cells.rename(columns=leads).rename_axis(index=None, columns=None).to_string(),
+        f"NSE stitched over all leads and pooled over all gauges, which flatters: {pooled}",
+        f"Weights: {cast.weights}. {len(cast.issue_steps)} issue times; {cast.left_out} skipped for missing weather.",
+    ]
+    if cast.quantiles is not None and by_lead["count"].any():
+        lines.append(f"The 5-95% band covers {overall_coverage(by_lead):.1%} of the observations.")
+    return "\n".join([*lines, cast.caveat])

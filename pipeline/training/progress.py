@@ -1,0 +1,56 @@
+"""How far a run has come, and the learning rate that follows from it."""
+
+import math
+from dataclasses import dataclass, field
+
+from pipeline.conf.learning import Train
+
+HISTORY_COLUMNS = ["epoch", "train_loss", "val_loss", "seconds", "windows_per_s"]
+WARM_UP_SHARE = 0.03
+
+
+@dataclass
+class Progress:
+    history: list[dict[str, float]] = field(default_factory=list)  # one row per finished epoch
+    # Of the epoch under way:
+    step: int = 0
+    error: float = 0.0  # the summed loss
+    seconds: float = 0.0
+
+    @property
+    def best_epoch(self) -> int:
+        return int(min(self.history, key=lambda row: row["val_loss"])["epoch"]) if self.history else 0
+
+    def done_steps(self, steps_per_epoch: int) -> int:
+        return len(self.history) * steps_per_epoch + self.step
+
+    def is_finished(self, train: Train) -> bool:
+        epochs_since_best = len(self.history) - self.best_epoch
+        return len(self.history) >= train.epochs or epochs_since_best >= (train.patience or math.inf)
+
+    def add_step(self, loss: float, seconds: float) -> None:
+        self.step += 1
+        self.error += loss
+        self.seconds += seconds
+
+    def end_epoch(self, targets: int, windows: int, val_loss: float, val_seconds: float) -> None:
+        self.history.append(
+            {
+                "epoch": len(self.history) + 1,
+                "train_loss": self.error / max(targets, 1),
+                "val_loss": val_loss,
+                "seconds": self.seconds + val_seconds,
+                "windows_per_s": windows / self.seconds,
+            }
+        )
+        self.step = 0
+        self.error = 0.0
+        self.seconds = 0.0
+
+
+def learning_rate(train: Train, done_steps: int, steps_per_epoch: int) -> float:
+    if train.schedule == "constant":
+        return train.lr
+    total = train.epochs * steps_per_epoch
+    warm_up = min(1, (done_steps + 1) / (WARM_UP_SHARE * total))
+    return train.lr * warm_up * (1 + math.cos(math.pi * done_steps / total)) / 2
