@@ -46,7 +46,6 @@ def check_channel_names(names: Collection[str]) -> None:
 
 def check_forcing_names(names: Collection[str]) -> None:
     """Raise ValueError for a name that seems meant as a known one, whose conversions and checks it would miss."""
-    check_channel_names(names)
     for name in names:
         if name.lower() == "inflow":
             raise ValueError("water that enters at a point belongs under basin.inflows")
@@ -58,6 +57,7 @@ def check_forcing_names(names: Collection[str]) -> None:
                 f"{name} would be stored with no conversion or check; did you mean basin.forcing.{meant}? "
                 f"If it is another quantity, give it a name less like {meant}"
             )
+    check_channel_names(names)
 
 
 def _meant(name: str, given: Collection[str]) -> str | None:
@@ -66,11 +66,11 @@ def _meant(name: str, given: Collection[str]) -> str | None:
     for known in KNOWN_FORCINGS:
         if re.fullmatch(SYNONYMS.get(known, known), name):
             return None if known in given else known  # beside rain, precipitation is a second product
-        if re.match(rf"{known}[_\d]", name):  # such as rain2 or tmax_era5
-            return None
+    if any(re.match(rf"{known}[_\d]", name) for known in KNOWN_FORCINGS):  # such as rain2 or tmax_era5
+        return None
     for known in KNOWN_FORCINGS:
         # With another first letter it is another word, as drain is beside rain, and aet beside pet.
-        is_alike = name[0] == known[0] and difflib.SequenceMatcher(None, name, known).ratio() >= LEAST_LIKENESS
+        is_alike = name.startswith(known[0]) and difflib.SequenceMatcher(None, name, known).ratio() >= LEAST_LIKENESS
         if is_alike or sorted(name) == sorted(known):
             return known
     return None

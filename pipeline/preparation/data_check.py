@@ -20,7 +20,7 @@ LEAST_RATIO = 0.02
 WET_MM = 200
 # Canals, karst and deserts put this share of a large sample's gauges beyond those limits. More is a wrong file.
 MOST_MISFIT_SHARE = 0.1
-# Within the limits, a gauge is still listed above 1, or below this if that sets it apart from the other gauges.
+# Within the limits, a gauge is still listed above 1, or below this where three gauges in four are above it.
 LOW_RATIO = 0.3
 USUAL_RATIO = 0.4
 EARLIEST_LAG_H = -48
@@ -60,8 +60,7 @@ def check_data(basin: Basin, prepared: Prepared, rain_mm: np.ndarray, inflow_m3s
     misfits = balance[is_judged & (is_too_much | is_too_little)]
     if len(misfits) > MOST_MISFIT_SHARE * is_judged.sum():
         raise _refusal(basin, misfits, is_judged.sum(), len(gauges.id))
-    lower_quartile, upper_quartile = ratio.quantile([0.25, 0.75])
-    is_low = (ratio < LOW_RATIO) & (ratio < lower_quartile - (upper_quartile - lower_quartile))
+    is_low = (ratio < LOW_RATIO) & (ratio.quantile(0.25) > LOW_RATIO)
     is_odd = (ratio > 1) | is_low | is_too_little
 
     rows = [{"series": name} | _gaps(index.summaries[name]["complete"], seasons, step_h) for name in basin.channels]

@@ -27,14 +27,16 @@ def attention_section(maps: xr.Dataset, graph: BasinGraph, shape: Outline, step_
     if "flow" in maps and len(shape.edges):
         figures.append(_flow(maps.flow.sel(gate="candidate").mean("head").values, graph, shape))
     window, (size, unit) = maps.sizes["age"], step_size(step_s)
+    caption = "How each step at the gauge's own node shares its attention between itself and the steps before it."
+    if "by_past_step" not in maps:
+        caption += " This model prefers the latest steps even before training."
     figures.append(
         _over_steps(
             "Attention to earlier steps at {gauge}",
             maps.by_age.values,
             np.full(window, 1 / window),
             (size, f"Age of the step attended to ({unit})"),
-            "How each step at the gauge's own cell shares its attention between itself and the steps before it."
-            + " This model prefers the latest steps even before training." * ("by_past_step" not in maps),
+            caption,
         )
     )
     if "by_past_step" in maps:
@@ -56,15 +58,17 @@ def attention_section(maps: xr.Dataset, graph: BasinGraph, shape: Outline, step_
 
 def _catchment(shares: xr.DataArray) -> Chart:
     ticks = charts.named_ticks(shares.source.values, 14)
-    trace = {"type": "heatmap", "z": shares.values, "zmin": 0, "zmax": 1, "xgap": 1, "ygap": 1, "hoverongaps": False}
+    gap = 1 if len(shares) <= charts.MOST_ROWS else 0
+    trace = {"type": "heatmap", "z": shares.values, "zmin": 0, "zmax": 1, "xgap": gap, "ygap": gap}
+    trace["hoverongaps"] = False
     trace |= {"hovertemplate": "%{x} gives %{y} %{z:.2f}<extra></extra>"} | charts.scale(SHARES, "Share")
     if len(shares) <= charts.MOST_LABELS:
-        trace |= {"text": [[f"{share:.2f}" * (share >= 0) for share in row] for row in shares.values.tolist()]}
+        trace |= {"text": [[f"{share:.2f}" if share >= 0 else "" for share in row] for row in shares.values.tolist()]}
         trace |= {"texttemplate": "%{text}"}
     layout = {
         "xaxis": ticks | {"title": {"text": "Receiving gauge"}},
         "yaxis": ticks | {"title": {"text": "Source gauge"}, "autorange": "reversed"},
-        "height": max(340, 120 + 12 * len(shares)),
+        "height": max(340, 120 + 12 * min(len(shares), charts.MOST_ROWS)),
     }
     caption = "Each column sums to 1: a gauge shares its attention between itself and the gauges just upstream."
     return Chart(f"Attention on catchment edges, head {int(shares['head'])}", [trace], layout, caption)
@@ -79,9 +83,11 @@ def _flow(shares: np.ndarray, graph: BasinGraph, shape: Outline) -> Chart:
         for width in np.unique(shape.widths[classes == number]):
             edges = shape.edges[(classes == number) & (shape.widths == width)]
             traces.append(charts.strokes(edges, colour, 0.6 + 1.2 * width, legendgroup=name))
-    traces.append(charts.gauge_marks(shape, graph.gauges.id, {"color": "white", "size": 7}))
+    traces.append(
+        charts.gauge_marks(shape, graph.gauges.id, {"color": "white", "size": 7 * charts.mark_scale(len(shape.gauges))})
+    )
     caption = (
-        "The share that each cell gives an inflow, as a multiple of an even share between itself and all its inflows. "
+        "The share that each node gives an inflow, as a multiple of an even share between itself and all its inflows. "
         "Mean over the heads."
     )
     return Chart("Attention on flow edges", traces, charts.map_layout(shape), caption)

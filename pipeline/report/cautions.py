@@ -17,35 +17,47 @@ from pipeline.terrain.graph import AREA_TOLERANCE
 def gauge_flags(prepared: Prepared, series: Hydrographs) -> dict[str, np.ndarray]:
     """Which gauges each remark holds for."""
     gauges = prepared.graph.gauges
+    is_regulated = np.zeros(len(gauges.id), bool) if gauges.regulated is None else gauges.regulated
+    has_inflows = any(key.startswith("basin.inflows.") for key in prepared.index.settings)
+    dam = "Regulated by a dam" if has_inflows else "Regulated by a dam, whose releases the model does not know"
+    is_area_off = np.abs(gauges.area_km2 / gauges.stated_area_km2 - 1) > AREA_TOLERANCE
+    ratio = np.array([prepared.index.odd_gauges.get(gauge_id, np.nan) for gauge_id in gauges.id])
     return {
         "No observations in this period, so no score": np.isnan(series.observed).all(0),
-        "Regulated by a dam, whose releases the model does not know": np.zeros(len(gauges.id), bool)
-        if gauges.regulated is None
-        else gauges.regulated,
-        f"Drainage area more than {AREA_TOLERANCE:.0%} off the stated one": (
-            np.abs(gauges.area_km2 / gauges.stated_area_km2 - 1) > AREA_TOLERANCE
-        ),
+        dam: is_regulated,
+        f"Drainage area more than {AREA_TOLERANCE:.0%} off the stated one": is_area_off,
+        "More runoff than rain in the training period": ratio >= 1,
+        "Unusually little runoff for its rain in the training period": ratio < 1,
     }
 
 
 def cautions(basin: Basin, period: PeriodName, prepared: Prepared, series: Hydrographs) -> list[str]:
-    first, last = (calendar.month_name[month] for month in basin.months or (1, 12))
-    sentences = {
-        "The model was fitted to this period, so these scores flatter it.": period == "train",
-        "This period chose the model's best epoch, so these scores may flatter it.": period == "val",
-        "The river network was fitted to the gauges' stated areas: they agree by construction, which is no check of "
-        "the terrain.": prepared.index.settings.get("basin.terrain.fit_to_gauges"),
-        f"Forecasts were issued from {first} to {last} only.": basin.months,
-    }
-    ids, flags = prepared.graph.gauges.id, gauge_flags(prepared, series)
-    named = [f"{remark}: {listed(list(ids[holds]))}." for remark, holds in flags.items() if holds.any()]
-    return [sentence for sentence, holds in sentences.items() if holds] + named
+    sentences = []
+    if period == "train":
+        sentences.append("The model was fitted to this period, so these scores flatter it.")
+    if period == "val":
+        sentences.append("This period chose the model's best epoch, so these scores may flatter it.")
+    if prepared.index.settings.get("basin.terrain.fit_to_gauges"):
+        sentences.append(
+            "The river network was fitted to the gauges' stated areas: they agree by construction, which is no check "
+            "of the terrain."
+        )
+    if basin.months:
+        first, last = (calendar.month_name[month] for month in basin.months)
+        sentences.append(f"Forecasts were issued from {first} to {last} only.")
+    known_ahead = [name for name, inflow in basin.inflows.items() if inflow.known_ahead]
+    if known_ahead:
+        sentences.append(f"These inflows count as known ahead, and their record stands in: {listed(known_ahead)}.")
+    for remark, holds in gauge_flags(prepared, series).items():
+        if holds.any():
+            sentences.append(f"{remark}: {listed(list(prepared.graph.gauges.id[holds]))}.")
+    return sentences
 
 
 def gaps_table(basin: Basin, period: PeriodName, prepared: Prepared, left_out: int) -> Table:
     """For the periods that the run has met."""
     index, labels = prepared.index, gauge_labels(prepared.graph.gauges)
-    forcings = {name: index.summaries[name] for name in basin.forcing if name in index.summaries}
+    forcings = {name: index.summaries[name] for name in basin.channels if name in index.summaries}
     cells = pd.DataFrame({"Series": [*forcings, *(f"discharge at {label}" for label in labels)]})
     for name in PERIOD_NAMES[: PERIOD_NAMES.index(period) + 1]:
         rows = season_steps(basin, name) - index.steps.start

@@ -4,6 +4,7 @@ A trace with `only: {gauge: 2}` or `only: {lead: 24}` is drawn while the reader 
 """
 
 import html
+import math
 from collections.abc import Iterable
 from dataclasses import dataclass, field
 from typing import Any
@@ -20,6 +21,8 @@ GREY, RIVER, LAND, DIVIDE = "#777777", "#6b9fc4", "#f1f3ec", "#b9bfae"
 SKILL = "Skill over persistence"
 LOWEST_SHOWN = -1  # skill and NSE have no lower bound
 MOST_LABELS = 12
+MOST_ROWS = 60  # of a grid in which each has its label
+THINNED_LABELS = 24  # of a grid with more rows
 
 
 @dataclass(frozen=True)
@@ -63,8 +66,21 @@ def named_ticks(names: Iterable[str], most_letters: int = 32) -> dict[str, Any]:
     """Rows go by number, since plotly would take an id for a number or a date."""
     labels = text(name if len(name) <= most_letters else f"{name[: most_letters - 1]}…" for name in names)
     size = 12 if len(labels) <= MOST_LABELS else 10
-    ticks = {"tickvals": list(range(len(labels))), "ticktext": labels, "tickfont": {"size": size}}
-    return ticks | {"showgrid": False, "zeroline": False}
+    axis = {"tickfont": {"size": size}, "showgrid": False, "zeroline": False}
+    if len(labels) <= MOST_ROWS:
+        return axis | {"tickvals": list(range(len(labels))), "ticktext": labels}
+    # The pointer shows an alias too, also of a row that has no tick.
+    aliases = {str(row): label for row, label in enumerate(labels)}
+    return axis | {"tick0": 0, "dtick": rows_per_label(len(labels)), "tickformat": "d", "labelalias": aliases}
+
+
+def rows_per_label(rows: int) -> int:
+    return 1 if rows <= MOST_ROWS else math.ceil(rows / THINNED_LABELS)
+
+
+def mark_scale(gauges: int) -> float:
+    """The share of their full width that the gauges' marks keep on a map, so that hundreds stay apart."""
+    return float(np.clip(np.sqrt(40 / gauges), 0.5, 1))
 
 
 def scale(colours: Iterable[str], title: str, **bar: Any) -> dict[str, Any]:
@@ -80,16 +96,19 @@ SKILL_SCALE = scale(WORSE_TO_BETTER, "", tickvals=[-1, 0, 1], ticktext=["≤ -1 
 
 def skill_grid(x: Any, skill: np.ndarray, **more: Any) -> Trace:
     """`skill` is (rows, x). Its rows take `grid_layout`."""
-    shown = {"type": "heatmap", "x": x, "z": skill, "zmin": LOWEST_SHOWN, "zmax": 1, "ygap": 1, "hoverongaps": False}
-    numbers = {"texttemplate": "%{z:.2f}"} if skill.shape[1] <= MOST_LABELS else {}
+    shown = {"type": "heatmap", "x": x, "z": skill, "zmin": LOWEST_SHOWN, "zmax": 1, "hoverongaps": False}
+    has_room = len(skill) <= MOST_ROWS
+    shown["ygap"] = 1 if has_room else 0
+    numbers = {"texttemplate": "%{z:.2f}"} if has_room and skill.shape[1] <= MOST_LABELS else {}
     return shown | {"hovertemplate": "%{y}, %{x}: %{z:.2f}<extra></extra>"} | numbers | SKILL_SCALE | more
 
 
 def grid_layout(x_title: str, rows: list[str], **x_axis: Any) -> dict[str, Any]:
+    height = np.clip(80 + 34 * len(rows), 190, 80 + max(400, 13 * len(rows))) if len(rows) <= MOST_ROWS else 580
     return {
         "xaxis": {"title": {"text": x_title}, "showgrid": False, "zeroline": False} | x_axis,
         "yaxis": named_ticks(rows) | {"range": [len(rows) - 0.5, -0.5]},
-        "height": int(np.clip(80 + 34 * len(rows), 190, 80 + max(400, 13 * len(rows)))),
+        "height": int(height),
         "showlegend": False,
     }
 
@@ -112,6 +131,7 @@ def land(shape: Outline) -> Trace:
 
 def gauge_marks(shape: Outline, ids: Iterable[str], marker: dict[str, Any], **more: Any) -> Trace:
     """A click on one chooses that gauge."""
+    shrink = mark_scale(len(shape.gauges))
     return {
         "x": shape.gauges[:, 0],
         "y": shape.gauges[:, 1],
@@ -119,12 +139,14 @@ def gauge_marks(shape: Outline, ids: Iterable[str], marker: dict[str, Any], **mo
         "text": text(ids),
         "textposition": "top center",
         "customdata": list(range(len(shape.gauges))),
-        "marker": {"size": 14, "line": {"color": "#222", "width": 1}} | marker,
+        "marker": {"size": 14 * shrink, "line": {"color": "#222", "width": shrink}} | marker,
         "hoverinfo": "text",
         "showlegend": False,
     } | more
 
 
 def map_layout(shape: Outline) -> dict[str, Any]:
+    if shape.is_diagram:
+        return {"xaxis": {"visible": False}, "yaxis": {"visible": False}, "height": 520}
     plain = {"zeroline": False, "showgrid": False, "ticksuffix": "°"}
     return {"xaxis": plain, "yaxis": plain | {"scaleanchor": "x", "scaleratio": shape.aspect}, "height": 520}

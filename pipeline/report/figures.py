@@ -42,7 +42,9 @@ def _saved(path: Path, page: Page, width: float, height: float) -> Iterator[Figu
     with matplotlib.rc_context(_STYLE):
         figure = Figure((width, height), dpi=130, layout="constrained")
         yield figure
-        note = f"{'SIMULATED data. ' * page.simulated}{page.title}. {page.subtitle}. {page.cautions[0]}"
+        note = f"{page.title}. {page.subtitle}. {page.cautions[0]}"
+        if page.simulated:
+            note = f"SIMULATED data. {note}"
         figure.supxlabel(textwrap.fill(note, int(17 * width)), x=0.01, ha="left", fontsize=7.5, color="#586470")
         with atomic(path) as partial:
             figure.savefig(partial, format="png", pil_kwargs={"compress_level": 3})
@@ -52,15 +54,22 @@ def write_skill_grid(
     folder: Path, page: Page, rows: list[str], ahead: np.ndarray, lead_title: str, skill: np.ndarray, dots: np.ndarray
 ) -> None:
     """`skill` and `dots` are (rows, leads)."""
-    with _saved(folder / SKILL_FILE, page, 10, min(40, max(3, 1.8 + 0.2 * len(rows)))) as figure:
-        axes, half = figure.add_subplot(xlabel=lead_title + "; a dot could be chance" * bool(dots.any())), ahead[0] / 2
+    per_label = charts.rows_per_label(len(rows))
+    if per_label > 1:  # the rows are thinner than a dot
+        dots = np.zeros_like(dots)
+    height = max(3, 1.8 + 0.2 * len(rows)) if per_label == 1 else 7.5
+    with _saved(folder / SKILL_FILE, page, 10, height) as figure:
+        axes = figure.add_subplot(xlabel=f"{lead_title}; a dot could be chance" if dots.any() else lead_title)
+        if per_label > 1:
+            axes.set_ylabel(f"{len(rows)} rows, of which one in {per_label} is named")
+        half = ahead[0] / 2
         extent = (half, ahead[-1] + half, len(rows) - 0.5, -0.5)
         image = axes.imshow(skill, _SKILL_COLOURS, aspect="auto", vmin=LOWEST_SHOWN, vmax=1, extent=extent)
         image.set_interpolation("nearest")
         row, lead = np.nonzero(dots)
         axes.plot(ahead[lead], row, ".", color="#333", markersize=2.5)
         axes.locator_params("x", integer=True)
-        axes.set_yticks(range(len(rows)), [name[:40] for name in rows])
+        axes.set_yticks(range(0, len(rows), per_label), [name[:40] for name in rows[::per_label]])
         figure.suptitle(textwrap.fill(page.verdict.headline, 100), x=0.01, ha="left", fontsize=12)
         figure.colorbar(image, label=SKILL, extend="min", ticks=[-1, 0, 1], pad=0.02)
 
@@ -71,6 +80,8 @@ def write_run_figures(folder: Path, page: Page, skill: SkillCharts, floods: pd.D
     with _saved(folder / MAP_FILE, page, 7.5, 7) as figure:
         axes = figure.add_subplot(xlabel="Longitude", ylabel="Latitude")
         _map(axes, skill)
+        if not skill.shape.has_terrain:
+            axes.set_title(f"{axes.get_title('left')}\n{textwrap.fill(skill.shape.legend, 70)}")
     with _saved(folder / HYDROGRAPH_FILE, page, 12, 4.6) as figure:
         panels = figure.subplot_mosaic("rm;fm", width_ratios=[2.3, 1], height_ratios=[1, 3.5])
         peaks = floods.row[floods.gauge == gauge]
@@ -89,11 +100,17 @@ def _map(axes: Axes, skill: SkillCharts) -> None:
         axes.legend(axes.plot(*shape.dams.T, "^", color="#444", markersize=5, zorder=4), ["Dam"], loc="lower left")
     axes.plot(*shape.gauges[np.isnan(own)].T, "x", color="#222")
     x, y = shape.gauges.T
-    marks = axes.scatter(x, y, 90, own, cmap=_SKILL_COLOURS, vmin=LOWEST_SHOWN, vmax=1, edgecolors="#222", zorder=3)
+    shrink = charts.mark_scale(len(own))
+    colours: dict[str, Any] = {"cmap": _SKILL_COLOURS, "vmin": LOWEST_SHOWN, "vmax": 1, "edgecolors": "#222"}
+    marks = axes.scatter(x, y, 90 * shrink**2, own, linewidths=shrink, zorder=3, **colours)
     if len(own) <= charts.MOST_LABELS:
         for name, place in zip(skill.gauges.id, shape.gauges, strict=True):
             axes.annotate(name[:20], place, (0, 11), textcoords="offset points", ha="center", fontsize=8)
-    axes.set_aspect(shape.aspect, "datalim")
+    if shape.is_diagram:
+        axes.set_axis_off()
+        axes.margins(0.08)
+    else:
+        axes.set_aspect(shape.aspect, "datalim")
     axes.set_title(f"{SKILL} at {skill.series.leads[lead]}")
     bar = axes.figure.colorbar(marks, extend="min", shrink=0.7)
     bar.set_ticks([-1, 0, 1], labels=["-1 worse", "0 same", "1 perfect"])

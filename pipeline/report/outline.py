@@ -29,6 +29,20 @@ class Outline:
     widths: np.ndarray  # of the edges' lines, by drained area
     catchments: list[np.ndarray]  # rings around the land that each gauge is the first to drain; none without terrain
     is_diagram: bool  # as some gauge has no position
+    has_terrain: bool
+
+    @property
+    def legend(self) -> str:
+        if self.has_terrain:
+            return "Rivers are the model's flow edges, and thin lines part the gauges' catchments."
+        sentences = ["This is a diagram, as positions are missing."] if self.is_diagram else []
+        if not len(self.edges):
+            sentences.append("Each mark is a catchment of its own.")
+        elif self.is_diagram:
+            sentences.append("Water flows down the page, from each gauge to the next.")
+        else:
+            sentences.append("A straight line joins each gauge to the next one downstream.")
+        return " ".join(sentences)
 
     @property
     def aspect(self) -> float:
@@ -54,6 +68,7 @@ def outline(prepared: Prepared) -> Outline:
         widths=np.take(RIVER_WIDTHS, np.digitize(area_km2[upper] / area_km2.max(), (0.01, 0.05, 0.25))),
         catchments=_rings(graph, footprint, centres) if footprint else [],
         is_diagram=not graph.has_positions,
+        has_terrain=footprint is not None,
     )
 
 

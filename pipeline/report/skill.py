@@ -45,8 +45,9 @@ class SkillCharts:
     @property
     def rows(self) -> list[str]:
         """The gauges' labels, `by_size`."""
-        labels, empty = gauge_labels(self.gauges), np.isnan(self.of("skill")).all(1)
-        return ["(no score) " * bool(empty[n]) + labels[n] for n in self.by_size]
+        labels = gauge_labels(self.gauges)
+        is_empty = np.isnan(self.of("skill")).all(1)
+        return [f"(no score) {labels[gauge]}" if is_empty[gauge] else labels[gauge] for gauge in self.by_size]
 
     @property
     def unclear(self) -> np.ndarray:
@@ -56,21 +57,24 @@ class SkillCharts:
     def picture(self) -> Chart:
         order = self.by_size
         grid = charts.skill_grid(self.ahead, self.of("skill")[order])
+        layout = charts.lead_grid_layout(self.lead_title, self.rows, self.ahead)
+        title = f"{SKILL} by lead and gauge, largest river first" if len(order) > 1 else f"{SKILL} by lead"
+        if len(order) > charts.MOST_ROWS:
+            caption = f"{MEANING} Each of the {len(order)} gauges has a row; point at one for its name."
+            return Chart(title, [grid], layout, caption)
+
         row, lead = np.nonzero(self.unclear[order])
-        marker = {"color": "#333", "size": 3 if len(order) > charts.MOST_LABELS else 4}
-        below_number = 0.35 * ("texttemplate" in grid)
+        below_number = 0.35 if "texttemplate" in grid else 0
         dots = {
             "x": self.ahead[lead],
             "y": row + below_number,
             "mode": "markers",
-            "marker": marker,
+            "marker": {"color": "#333", "size": 3 if len(order) > charts.MOST_LABELS else 4},
             "hoverinfo": "skip",
         }
-        layout = charts.lead_grid_layout(self.lead_title, self.rows, self.ahead)
         caption = (
             f"{MEANING} A dot marks a difference that could be chance: its 90% interval includes zero, or is unknown."
         )
-        title = f"{SKILL} by lead" + " and gauge, largest river first" * (len(order) > 1)
         return Chart(title, [grid, dots], layout, caption)
 
     def against_lead(self) -> list[Chart]:
@@ -121,23 +125,29 @@ class SkillCharts:
             marker = {"symbol": "triangle-up", "color": "#444", "size": 8, "line": {"color": "white", "width": 1}}
             traces.append({"x": dams[:, 0], "y": dams[:, 1], "mode": "markers", "marker": marker, "name": "Dam"})
             traces[-1]["hoverinfo"] = "skip"
-        caption = (
-            "Rivers are the model's flow edges, and thin lines part the gauges' catchments. Click a gauge to choose it."
-        )
+        caption = f"{shape.legend} Click a gauge to choose it."
         return Chart(f"{SKILL} at {{lead}}", traces, charts.map_layout(shape) | {"showlegend": True}, caption)
 
     def against_area(self) -> Chart:
         skill, low, high = (self.of(name).clip(LOWEST_SHOWN) for name in ("skill", "skill_low", "skill_high"))
+        has_intervals = len(skill) <= charts.MOST_ROWS  # more would hide the marks
         traces = []
         for lead in self.series.leads:
-            own, (marker, hover) = skill[:, lead - 1], self._coloured(lead)
+            own = skill[:, lead - 1]
+            marker, hover = self._coloured(lead)
             bars = {"array": high[:, lead - 1] - own, "arrayminus": own - low[:, lead - 1], "color": GREY, "width": 0}
-            where = {"x": self.gauges.area_km2, "y": own, "error_y": bars | {"thickness": 1}, "only": {"lead": lead}}
-            marker |= {"showscale": False, "size": 11}
+            where = {"x": self.gauges.area_km2, "y": own, "only": {"lead": lead}}
+            if has_intervals:
+                where["error_y"] = bars | {"thickness": 1}
+            marker |= {"showscale": False, "size": 11 * charts.mark_scale(len(own))}
             traces.append(charts.gauge_marks(self.shape, self.gauges.id, marker, hovertext=hover, **where))
         layout = charts.axes("Drainage area (km²)", "Skill", np.r_[skill, low], type="log", dtick="D2")
+        if self.gauges.area_km2.max() > 300 * self.gauges.area_km2.min():
+            layout["xaxis"]["dtick"] = 1  # only the powers of ten have room
         layout["xaxis"] |= {"minorloglabels": "complete", "tickformat": ",~r"}
-        caption = f"With 90% intervals. Skill below {LOWEST_SHOWN} is drawn at {LOWEST_SHOWN}."
+        caption = f"Skill below {LOWEST_SHOWN} is drawn at {LOWEST_SHOWN}."
+        if has_intervals:
+            caption = f"With 90% intervals. {caption}"
         return Chart("Skill against drainage area at {lead}", traces, layout | {"height": 520}, caption)
 
     def by_date(self) -> Chart:
