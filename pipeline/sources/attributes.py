@@ -1,11 +1,13 @@
 """Attributes as they are filed: tables by gauge id, and rasters."""
 
 import re
+import unicodedata
 from collections.abc import Collection
 from dataclasses import dataclass, field
 from pathlib import Path
 
 import numpy as np
+import pandas as pd
 import rasterio
 
 from pipeline.conf.attributes import Attributes
@@ -37,7 +39,7 @@ def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str],
     """Values by gauge. Rows of other catchments are passed over."""
     table = open_rows(path, lambda names: len(names) if find(names, IDS) is not None else 0, "a column id")
     rows = table.all_rows()
-    id_column = find(table.columns, IDS)
+    id_column = find(table.columns, ("id", *IDS))  # a zone_id beside it is an attribute
     row_of_gauge = _row_of_each_gauge(path, rows, id_column, gauge_ids, excluded)
     has_row = row_of_gauge >= 0
     numbers = NumberReader(table, settings.decimal, KEY)
@@ -54,28 +56,26 @@ def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str],
         columns.found.append(name)
         if is_listed(name, settings.exclude):
             continue
-        texts = rows.fields[:, column]
-        is_filled = ~np.isin(np.strings.lower(texts), _MISSING)
-        is_number = np.array([bool(_LIKE_A_NUMBER.fullmatch(text)) for text in texts.tolist()])
-        classes = sorted(set(texts[is_filled].tolist()))
+        labels = pd.Series([_label(text) for text in rows.fields[:, column].tolist()], dtype=object)
+        filled = labels.dropna()
         # A few cells of text among numbers are typing errors, which the reader of numbers names.
-        holds_numbers = is_number.sum() > is_filled.sum() / 2
-        if settings.classes is None:
-            holds_classes = not holds_numbers and len(classes) <= MOST_CLASSES and len(classes) < is_filled.sum()
+        holds_numbers = sum(bool(_LIKE_A_NUMBER.fullmatch(label)) for label in filled) > len(filled) / 2
+        if settings.classes is None:  # text that never repeats is a name, and text that never varies is a note
+            holds_classes = not holds_numbers and 1 < filled.nunique() <= min(MOST_CLASSES, len(filled) - 1)
         else:
             holds_classes = is_listed(name, settings.classes)
 
         by_row = {}
+        if holds_numbers:
+            values = _without_codes(numbers.read(rows, [column])[:, 0], settings)
+            by_row = {name: values}
+            labels = pd.Series([None if np.isnan(value) else f"{value:.10g}" for value in values], dtype=object)
         if holds_classes:
-            if holds_numbers:
-                is_filled &= ~np.isnan(_without_codes(numbers.read(rows, [column])[:, 0], settings))
-                classes = sorted(set(texts[is_filled].tolist()))
+            classes = sorted(labels.dropna().unique())
             _require_few(path, name, len(classes))
-            by_row = {f"{name}={own}": np.where(is_filled, texts == own, np.nan) for own in classes}
+            by_row = {f"{name}={own}": np.where(labels.isna(), np.nan, labels == own) for own in classes}
             columns.remarks.append(f"{name} is counted as {len(classes)} classes")
-        elif holds_numbers:
-            by_row = {name: _without_codes(numbers.read(rows, [column])[:, 0], settings)}
-        else:
+        if not by_row:
             left_out.append(name)
         for attribute, values in by_row.items():
             columns.values[attribute] = np.where(has_row, values[row_of_gauge], np.nan)
@@ -83,6 +83,12 @@ def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str],
     if left_out:
         columns.remarks.append(f"left out, as neither numbers nor classes: {', '.join(left_out)}")
     return columns
+
+
+def _label(text: str) -> str | None:
+    """`Mixed  Forest.` and `mixed forest` are one class. None if the cell is missing."""
+    label = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
+    return None if label in _MISSING else label
 
 
 def _row_of_each_gauge(

@@ -12,7 +12,7 @@ TABLE = """,id,name,Clay,cover,code
 0,right,Right River,20.5,ice,3
 1,elsewhere,Other River,1,crop,3
 2,low,Low River,-9999,forest,7
-3,left,Left River,10,forest,
+3,left,Left River,10,Forest.,
 """
 FILE = "basin.attributes.file=attributes.csv"
 
@@ -36,6 +36,11 @@ def test_a_table_gives_numbers_and_classes_and_names_what_it_leaves_out(tmp_path
     }
     np.testing.assert_equal(found, expected)
     assert "left out, as neither numbers nor classes: name" in said
+
+
+def test_the_column_id_goes_before_others_that_look_like_ids(tmp_path):
+    found, _ = from_table(tmp_path, "zone_id,id,source\n1,low,map\n2,left,map\n3,right,map\n")
+    assert found == {"zone_id": [1, 2, 3]}
 
 
 def test_classes_and_exclusions_can_be_stated(tmp_path):
