@@ -10,7 +10,7 @@ import numpy as np
 
 from pipeline.errors import InputError
 from pipeline.files import atomic
-from pipeline.store.layout import FORMAT_VERSION, NewerFormatError, require_known_format
+from pipeline.store.layout import FORMAT_VERSION, OLDEST_VERSION, NewerFormatError, require_known_format
 
 T = TypeVar("T")
 
@@ -31,6 +31,8 @@ def read(path: Path, remedy: str = "run pipeline.preprocess") -> Iterator[h5py.F
         with h5py.File(path, locking=False) as file:
             version = file.attrs["format_version"]
             require_known_format(path, version, FORMAT_VERSION)
+            if version < OLDEST_VERSION:
+                raise InputError(f"{path}: has format version {version}, from before the first release; {remedy}")
             yield file
     except (OSError, KeyError) as error:
         raise InputError(f"{path}: is truncated or damaged; {remedy}") from error

@@ -77,7 +77,7 @@ def read_index(path: Path) -> Index:
         first = int(file.attrs["first_step"])
         summaries = {name: dataset[:] for name, dataset in file["summaries"].items()}
         described = json.loads(file.attrs["description"])
-        described["rain_stations"] = file["rain_stations"][:] if "rain_stations" in file else None
+        described["rain_stations"] = file["rain_stations"][:]
     if "basin_settings" in described:  # version 2 also kept the settings of the basin file alone
         described["settings"] = described.pop("basin_settings")[0]
     return Index(range(first, first + len(discharge)), discharge=discharge, summaries=summaries, **described)

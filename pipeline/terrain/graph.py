@@ -21,12 +21,12 @@ class GaugeSites:
     moved_km: np.ndarray
     lon: np.ndarray
     lat: np.ndarray
+    flood_m3s: np.ndarray  # NaN if not stated
+    stated_lon: np.ndarray
+    stated_lat: np.ndarray
+    problem: np.ndarray  # how the network disagrees with the gauge table, or ""
+    accepted: np.ndarray  # whether the check lets that pass
     regulated: np.ndarray | None = None  # just below a large dam; None in a basin without dams
-    flood_m3s: np.ndarray | None = None  # NaN if not stated
-    stated_lon: np.ndarray | None = None
-    stated_lat: np.ndarray | None = None
-    problem: np.ndarray | None = None  # how the network disagrees with the gauge table, or ""
-    accepted: np.ndarray | None = None  # whether the check lets that pass
 
 
 def _no_values() -> np.ndarray:

@@ -1,5 +1,7 @@
 """Forcings of the user's own names, and inflows."""
 
+import dataclasses
+
 import numpy as np
 import pandas as pd
 import pytest
@@ -7,8 +9,11 @@ import torch
 import xarray as xr
 
 from pipeline.conf.channels import check_channel_names
+from pipeline.conf.series import Inflow
 from pipeline.errors import InputError
+from pipeline.forcing.inflows import inflow_nodes
 from pipeline.store.prepared import open_prepared
+from pipeline.terrain.graph import DamSites
 from tests.pipeline.preparation.table_basins import DAYS, RUNOFF_SHARE, STEPS, lone_catchments, write_basin
 from tests.support import snapshot
 
@@ -197,6 +202,12 @@ def test_an_inflow_needs_values_in_the_training_period(tmp_path):
     site.edit("gate.csv", lambda table: table.loc["2020-10-01":])
     with pytest.raises(InputError, match=r"gate\.csv: does not cover the train period.*gauge left"):
         site.preprocess(GATE)
+
+
+def test_a_release_may_enter_at_its_dam(tmp_path):
+    dams = DamSites(id=np.array(["weir"], object), node=np.array([1]))
+    graph = dataclasses.replace(write_basin(tmp_path).graph(), dams=dams)
+    assert inflow_nodes(Inflow(file="gate.csv", at=["weir", "low"]), "", graph, None) == {"weir": 1, "low": 2}
 
 
 def test_on_terrain_inflows_enter_at_the_nodes_under_their_points(tiny):

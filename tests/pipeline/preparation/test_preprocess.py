@@ -76,6 +76,15 @@ def test_a_later_releases_file_is_neither_read_nor_replaced(tiny):
         tiny.call("preprocess")
 
 
+def test_a_file_from_before_the_first_release_is_refused_and_made_again(tiny):
+    with h5py.File(tiny.folder / "shards/index.h5", "r+") as file:
+        file.attrs["format_version"] = 1
+    with pytest.raises(InputError, match=r"index\.h5: has format version 1, .*; run pipeline\.preprocess$"):
+        open_prepared(tiny.folder)
+    assert "index.h5" in changed_by(tiny)
+    assert open_prepared(tiny.folder).index.settings["basin.step"] == "1h"
+
+
 def cut(path):
     path.write_bytes(path.read_bytes()[: path.stat().st_size // 2])
 

@@ -122,6 +122,15 @@ def test_caravans_own_file_is_read_as_it_is(real_data, tmp_path):
     assert np.nansum(site.channel("rain")) == 6
 
 
+def test_numbers_in_parquet_are_exactly_those_of_the_same_table_as_text(tmp_path):
+    site = write_basin(tmp_path)
+    table = site.table("rain.csv").assign(left=np.arange(len(DAYS)), other=1.5)
+    table.iloc[3, 0] = np.nan
+    table.to_csv(tmp_path / "discharge.csv")
+    table.astype({"low": "float32", "left": "int16"}).to_parquet(tmp_path / "discharge.parquet")
+    np.testing.assert_array_equal(site.discharge("basin.discharge.file=discharge.parquet"), site.discharge())
+
+
 def test_a_gauge_may_have_no_record(tmp_path, capsys):
     site = write_basin(tmp_path)
     site.edit("discharge.csv", lambda table: table.drop(columns="left"))

@@ -2,6 +2,7 @@ import json
 import shutil
 
 import h5py
+import numpy as np
 import pytest
 
 from pipeline.conf.load import load
@@ -10,7 +11,7 @@ from pipeline.errors import InputError
 from pipeline.store.basin import stored_arguments, stored_basin
 from pipeline.store.index import input_fingerprints, shaping_settings
 from pipeline.store.prepared import open_prepared
-from tests.pipeline.preparation.table_basins import TableBasin, write_basin
+from tests.pipeline.preparation.table_basins import STEPS, TableBasin, write_basin
 from tests.support import ROOT, TINY_BASIN, python
 
 V2 = ROOT / "tests/stored/v2/results/tiny"
@@ -121,6 +122,20 @@ def test_version_2_opens_whole_and_matches_its_basin():
     assert (stored_arguments(V2), prepared.remarks(basin)) == ({}, [])
     assert prepared.graph.fingerprint == "f784351e4ce53bf3"
     assert prepared.graph.user_attributes.nodes.shape == (len(prepared.graph.downstream), 0)
+
+
+def test_version_3_without_terrain_opens_whole():
+    stored = ROOT / "tests/stored/v3_table"
+    prepared = open_prepared(stored / "results/table")
+    graph, node = prepared.graph, prepared.graph.gauges.node
+    assert stored_arguments(prepared.folder) == {"basin.window.future": "2"}
+    prepared.require_matching(stored_basin(prepared.folder))
+    prepared.require_matching(load(Settings, [f"basin={stored}"]).basin)
+    assert graph.user_attributes.names == ("clay", "cover=forest", "cover=ice")
+    np.testing.assert_array_equal(graph.user_attributes.catchments, [[20, 1, 0], [np.nan, 1, 0], [30, 0, 1]])
+    np.testing.assert_array_equal(graph.lat[node], [50, 50.2, np.nan])
+    assert prepared.read_forcing("snow", STEPS[:1])[0, node].tolist() == [1, 2, 3]
+    assert prepared.read_forcing("gate", STEPS[:1])[0, node].tolist() == [0, 0.25, 0]
 
 
 def test_new_settings_leave_the_digests_of_an_older_basin_as_they_were(tmp_path):
