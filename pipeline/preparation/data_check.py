@@ -4,7 +4,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
-from scipy import signal
+from scipy import signal, stats
 
 from pipeline.conf.basin import DAY_S, PERIOD_NAMES, Basin
 from pipeline.conf.clock import period_steps, season_steps
@@ -22,6 +22,8 @@ WET_MM = 200
 MOST_MISFIT_SHARE = 0.1
 # Within the limits, a gauge is still listed above 1, or below this where three gauges in four are above it.
 LOW_RATIO = 0.3
+LEAST_GAUGES_FOR_TREND = 10
+PLAUSIBLE_RATIOS = (0.1, 1.2)  # of a basin's median gauge
 USUAL_RATIO = 0.4
 EARLIEST_LAG_H = -48
 LATEST_LAG_H = 240
@@ -55,6 +57,7 @@ def check_data(basin: Basin, prepared: Prepared, rain_mm: np.ndarray, inflow_m3s
     ratio = balance.runoff_over_rain
 
     is_judged = (ratio > 0) & ~balance.index.isin(basin.gauges.accept)
+    _require_flow_to_grow_with_area(basin, balance[is_judged])
     is_too_much = balance.runoff_mm > MOST_RATIO * balance.rain_mm + STORED_MM
     is_too_little = (ratio < LEAST_RATIO) & (balance.rain_mm > WET_MM)
     misfits = balance[is_judged & (is_too_much | is_too_little)]
@@ -89,6 +92,32 @@ def _water_balance(
     return pd.DataFrame(columns, prepared.graph.gauges.id)
 
 
+def _require_flow_to_grow_with_area(basin: Basin, balance: pd.DataFrame) -> None:
+    """A depth that is read as a flow, or the reverse, is wrong by each gauge's area, so many still pass the limits.
+
+    But their ratios then go with the area to the power of -1 or 1, where true ones hardly depend on it.
+    """
+    if balance.area_km2.nunique() < LEAST_GAUGES_FOR_TREND:
+        return
+    ratio = balance.runoff_over_rain
+    power = stats.theilslopes(np.log(ratio), np.log(balance.area_km2), alpha=0.999)
+    m3s_per_mm_day = M3_PER_MM_KM2 * balance.area_km2 / DAY_S
+    if power.high_slope < -0.5:
+        cause, corrected = "mm/d read as m3/s", (ratio * m3s_per_mm_day).median()
+    elif power.low_slope > 0.5:
+        cause, corrected = "m3/s read as mm/d", (ratio / m3s_per_mm_day).median()
+    else:
+        return
+    # A large river that runs from wet mountains into dry plains has such a trend too, but not such a median.
+    if PLAUSIBLE_RATIOS[0] < corrected < PLAUSIBLE_RATIOS[1]:
+        raise InputError(
+            f"{basin.discharge.file}: in the training period, the gauges' runoff over rain follows their areas, from "
+            f"{ratio.min():.2g} to {ratio.max():.2g}. The likely cause is {cause}, without which its median would be "
+            f"{corrected:.2g}: check basin.discharge.units. If the flow is right, list the gauges in "
+            "basin.gauges.accept."
+        )
+
+
 def _refusal(basin: Basin, misfits: pd.DataFrame, judged: int, gauges: int) -> InputError:
     rain = "the rain and the inflows" if basin.inflows else "the rain"
     return InputError(
@@ -107,7 +136,7 @@ def _likely_cause(basin: Basin, misfits: pd.DataFrame, judged: int) -> str:
     mistake = min(mistakes, key=lambda name: abs(np.log(ratio / mistakes[name] / USUAL_RATIO)))
     units = f"{mistake}, without which the ratio would be {ratio / mistakes[mistake]:.2g}"
     ratio_as_depth = ratio * m3s_per_mm_day
-    if not is_runoff_depth(basin.discharge.units) and USUAL_RATIO / 4 < ratio_as_depth < 1:
+    if not is_runoff_depth(basin.discharge.units) and PLAUSIBLE_RATIOS[0] < ratio_as_depth < PLAUSIBLE_RATIOS[1]:
         units += f", or mm/d read as m3/s ({ratio_as_depth:.2g})"
     area = "a wrong area_km2"
     if basin.terrain:

@@ -101,7 +101,9 @@ def draw_sub_catchments(path: Path, graph: BasinGraph, name: str, note: str) -> 
         axes.set_box_aspect(np.clip(np.ptp(axes.get_ylim()) / np.ptp(axes.get_xlim()), 0.6, 1))
         axes.apply_aspect()
         axes.set_axis_off()
-        note += "\nA diagram, as positions are missing: water flows down the page."
+        note += "\nA diagram, as positions are missing."
+        if len(upper):
+            note += " Water flows down the page."
 
     shown = _shown(gauges)
     _number(axes, shown, places)

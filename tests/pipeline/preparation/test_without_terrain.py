@@ -228,6 +228,15 @@ def test_a_file_in_the_wrong_units_stops(tmp_path, gauges, wrong, factor, messag
     assert not (site.folder / "graph.h5").exists()
 
 
+@pytest.mark.parametrize(("units", "cause"), [("m3/s", "mm/d read as m3/s"), ("mm/d", "m3/s read as mm/d")])
+def test_depths_and_flows_are_told_apart_where_every_gauge_is_within_the_limits(tmp_path, units, cause):
+    site = write_basin(tmp_path, "id,area_km2\n" + "".join(f"g{area},{area}\n" for area in range(40, 280, 20)))
+    if units == "m3/s":
+        (RUNOFF_SHARE * site.table("rain.csv")).to_csv(tmp_path / "discharge.csv")
+    with pytest.raises(InputError, match=rf"likely cause is {cause}, without which its median would be 0\.5:"):
+        site.preprocess(f"basin.discharge.units={units}")
+
+
 def test_a_depth_that_is_read_as_a_flow_is_named(tmp_path):
     with pytest.raises(InputError, match=r"mm/d read as m3/s \(0\.5\)"):
         one_csv(tmp_path).preprocess("basin.gauges.area_km2=5000", "basin.discharge.units=m3/s")
@@ -284,5 +293,5 @@ def test_a_real_basin_is_prepared_as_it_is_given(real_data, tmp_path, name, link
 
 @pytest.mark.parametrize("units", ["ft3/s", "mm/d"])
 def test_the_rhine_in_the_wrong_units_stops(real_data, tmp_path, units):
-    with pytest.raises(InputError, match="of 162 gauges does not fit the rain"):
+    with pytest.raises(InputError, match=f"m3/s read as {units}, without which"):
         call("preprocess", f"basin={real_data / 'rhine'}", f"out={tmp_path}", f"basin.discharge.units={units}")
