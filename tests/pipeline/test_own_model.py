@@ -37,7 +37,8 @@ def test_it_trains_resumes_and_forecasts_on_two_ranks_from_the_working_folder(ti
     # A signal from the model itself stops both ranks in their second epoch, and only once.
     with (tiny.root / "mine.py").open("a") as file:
         file.write(
-            "\nclass Stopping(Gru):\n    steps = 0\n    def forward(self, batch):\n        self.steps += self.training\n"
+            "\nclass Stopping(Gru):\n    steps = 0\n"
+            "    def forward(self, batch):\n        self.steps += self.training\n"
             "        if self.steps == 8 and os.environ.get('RANK') == '1':\n            os.kill(os.getpid(), 15)\n"
             "        return super().forward(batch)\n"
         )
