@@ -1,5 +1,6 @@
 """Whether each gauge's flow fits the rain on its catchment, in amount and in time; and each series' gaps."""
 
+import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -23,6 +24,7 @@ MOST_MISFIT_SHARE = 0.1
 # Within the limits, a gauge is still listed above 1, or below this where three gauges in four are above it.
 LOW_RATIO = 0.3
 LEAST_GAUGES_FOR_TREND = 10
+MOST_GAUGES_FOR_TREND = 500
 PLAUSIBLE_RATIOS = (0.1, 1.2)  # of a basin's median gauge
 USUAL_RATIO = 0.4
 EARLIEST_LAG_H = -48
@@ -100,7 +102,8 @@ def _require_flow_to_grow_with_area(basin: Basin, balance: pd.DataFrame) -> None
     if balance.area_km2.nunique() < LEAST_GAUGES_FOR_TREND:
         return
     ratio = balance.runoff_over_rain
-    power = stats.theilslopes(np.log(ratio), np.log(balance.area_km2), alpha=0.999)
+    sample = balance.iloc[:: math.ceil(len(balance) / MOST_GAUGES_FOR_TREND)]  # the fit compares every pair
+    power = stats.theilslopes(np.log(sample.runoff_over_rain), np.log(sample.area_km2), alpha=0.999)
     m3s_per_mm_day = M3_PER_MM_KM2 * balance.area_km2 / DAY_S
     if power.high_slope < -0.5:
         cause, corrected = "mm/d read as m3/s", (ratio * m3s_per_mm_day).median()

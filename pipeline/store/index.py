@@ -38,10 +38,6 @@ class Index:
     # The runoff over rain of those gauges whose water balance is odd, by id.
     odd_gauges: dict[str, float] = field(default_factory=dict)
 
-    @property
-    def made_with(self) -> dict[str, Any]:
-        return self.settings
-
     def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
         """Issue times whose horizon lies in the period and whose window has forcing; and how many had none."""
         steps = season_steps(basin, period)

@@ -60,11 +60,6 @@ class Prepared:
             raise InputError(f"basin.periods.{period}: {cause} no window of {needs}")
         return steps, left_out
 
-    def overrides(self, basin: Basin) -> dict[str, Any]:
-        """The settings that these files were made with, where they differ from `basin`'s. None is the default."""
-        wanted, made = shaping_settings(basin), self.index.settings
-        return {key: made.get(key) for key in sorted(wanted | made) if wanted.get(key) != made.get(key)}
-
     def remarks(self, basin: Basin) -> list[str]:
         """Which of preprocessing's arguments are in force, and which raw files have been edited since."""
         remarks = []
@@ -76,7 +71,8 @@ class Prepared:
         ]
         if in_force:
             remarks.append(f"in force from preprocessing: {shlex.join(in_force)}")
-        if self.index.method != METHOD or self.overrides(basin):  # the digests cannot be compared
+        # With another method or other settings, the digests differ whatever the files hold.
+        if self.index.method != METHOD or self.index.settings != shaping_settings(basin):
             return remarks
         try:
             digests = input_fingerprints(basin)

@@ -124,7 +124,7 @@ def test_windows_over_a_long_gap_are_left_out_and_counted(tiny, capsys):
     edit_rain(tiny, lambda data: data.drop_sel(time=pd.date_range("2020-02-12", periods=12, freq="h")))
     tiny.call("preprocess")
     tiny.call("evaluate", "device=cpu")
-    assert "215 issue times, 21 left out" in capsys.readouterr().out
+    assert "215 issue times; 21 skipped" in capsys.readouterr().out
     issued = xr.load_dataset(tiny.run() / "forecasts.nc").issue_time.to_index()
     assert issued[43:45].tolist() == [pd.Timestamp("2020-02-11 19:00"), pd.Timestamp("2020-02-12 17:00")]
 
