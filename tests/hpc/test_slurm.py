@@ -3,6 +3,7 @@
 import contextlib
 import os
 import re
+import shutil
 import signal
 import subprocess
 import sys
@@ -228,3 +229,15 @@ def test_preprocessing_under_srun(tiny, plugin):
     done = subprocess.run([*command, "basin.terrain.cell_km=3"], capture_output=True, text=True, timeout=300)
     assert (done.returncode == 0) == (plugin == "pmi2")
     assert done.stdout.count("rain: wrote 2 of 2") == 1 if plugin == "pmi2" else "try srun --mpi=pmi2" in done.stderr
+
+
+def test_a_users_model_trains_and_is_evaluated_on_two_nodes(tiny, capsys, monkeypatch):
+    """Its module is found only through this process's `sys.path`, as from a notebook."""
+    (tiny.root / "code").mkdir()
+    shutil.copy(ROOT / "tests/own_code/my_models.py", tiny.root / "code/slurm_models.py")
+    monkeypatch.syspath_prepend(tiny.root / "code")
+    monkeypatch.setenv("THALWEG_OWN_CODE", "")  # so that it is put back afterwards
+    for command in ("train", "evaluate"):
+        (job,) = submit(tiny, capsys, command, *QUICK, "model=slurm_models:Gru", "model.history=7", *TWO_NODES)
+        assert job.end() == "COMPLETED", job.text()
+    assert (tiny.run("Gru") / "report.html").exists()

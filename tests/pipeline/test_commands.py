@@ -10,7 +10,7 @@ from pipeline.benchmark.random_case import random_basin
 from tests.pipeline.metrics.peer import neuralhydrology_scores
 from tests.support import QUICK, ROOT, STREAM, call, python
 
-STAGES = ["conf", "sources", "terrain", "forcing", "store", "data", "training", "inference", "report"]
+STAGES = ["conf", "fetching", "sources", "terrain", "forcing", "store", "data", "training", "inference", "report"]
 
 
 @pytest.mark.parametrize(
@@ -72,6 +72,7 @@ def test_packages_and_stages_import_only_what_lies_before_them():
     forbidden |= {
         f"pipeline/{stage}": [f"pipeline.{later}" for later in STAGES[n + 1 :]] for n, stage in enumerate(STAGES)
     }
+    forbidden["pipeline/preparation"] = [f"pipeline.{stage}" for stage in STAGES[STAGES.index("data") :]]
     forbidden["pipeline/inference"].append("pipeline.training")
     forbidden["pipeline/metrics"] = [f"pipeline.{stage}" for stage in STAGES]
     for folder, names in forbidden.items():
