@@ -10,7 +10,7 @@ from pipeline.benchmark.random_case import random_basin
 from tests.pipeline.metrics.peer import neuralhydrology_scores
 from tests.support import QUICK, ROOT, STREAM, call, python
 
-STAGES = ["conf", "fetching", "sources", "terrain", "forcing", "store", "data", "training", "inference", "report"]
+STAGES = ["conf", "sources", "terrain", "forcing", "store", "data", "training", "inference", "report"]
 
 
 @pytest.mark.parametrize(
