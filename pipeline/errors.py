@@ -1,5 +1,6 @@
 """The one error that a user sees without a traceback."""
 
+import os
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -16,15 +17,21 @@ class InputError(ExplainedError):
 def reading(path: Path, kind: str, *failures: type[Exception]) -> Iterator[None]:
     """Report a library's failure to read `path` as an `InputError`."""
     if not path.is_file():
-        raise InputError(f"{path}: no such file")
+        raise InputError(f"{path}: is a folder, not {kind}" if path.is_dir() else f"{path}: no such file")
     unreadable: tuple[type[Exception], ...] = (OSError, EOFError, *failures)
     try:
         yield
     except UnicodeDecodeError as error:
         raise InputError(f"{path}: is not UTF-8 text; save it as UTF-8") from error
     except unreadable as error:
+        if not os.access(path, os.R_OK):
+            raise InputError(f"{path}: you have no permission to read it") from error
+        if not path.stat().st_size:
+            raise InputError(f"{path}: is empty") from error
         cause = str(error.__cause__ or error).strip().partition("\n")[0]
-        raise InputError(f"{path}: cannot be read as {kind}; it may be truncated or damaged ({cause})") from error
+        raise InputError(
+            f"{path}: cannot be read as {kind}; it is in another format, or truncated or damaged ({cause})"
+        ) from error
 
 
 @contextmanager

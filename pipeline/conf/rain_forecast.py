@@ -6,10 +6,10 @@ from typing import Literal, Self
 
 from pydantic import Field, model_validator
 
-from pipeline.conf.section import Section
+from pipeline.conf.section import SeriesTable
 
 
-class RainForecast(Section):
+class RainForecast(SeriesTable):
     file: Path
     """NetCDF, GRIB2 or a table: a path, a glob or a folder."""
     variable: str | None = None
@@ -28,10 +28,6 @@ class RainForecast(Section):
     """For one forecast whose file has only valid times; UTC unless it carries an offset."""
     nodata: tuple[float, ...] = ()
     """More values that mean missing."""
-    dayfirst: bool | None = None
-    """Whether 01/02/2020 is 1 February, if a table leaves it in doubt."""
-    decimal: Literal[".", ","] | None = None
-    """The decimal mark, if a table leaves it in doubt."""
     min_coverage: float = Field(default=1, gt=0, le=1)
     """Share of the basin that must have data for the rest to take its nearest node's."""
 

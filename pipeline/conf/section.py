@@ -2,10 +2,13 @@
 
 import re
 import unicodedata
+from datetime import UTC, datetime
 from pathlib import Path
 from typing import Annotated, Literal
 
-from pydantic import AfterValidator, BaseModel, ConfigDict, ValidationInfo
+from pydantic import AfterValidator, BaseModel, ConfigDict, Field, PositiveInt, ValidationInfo
+
+MOST_LINES_ABOVE = 10_000  # a table's first row
 
 
 class Section(BaseModel):
@@ -32,3 +35,27 @@ class Table(Section):
     """A path, or for series a glob."""
     decimal: Literal[".", ","] | None = None
     """The decimal mark, if a table leaves it in doubt."""
+    sheet: str | None = None
+    """The workbook's sheet or the GeoPackage's layer, if there are several."""
+    header_line: int | None = Field(default=None, ge=0, le=MOST_LINES_ABOVE)
+    """The line of the headings, if it is not found; 0 if there is none."""
+    data_line: PositiveInt | None = Field(default=None, le=MOST_LINES_ABOVE)
+    """The line of the first row, if it is not found."""
+    columns: dict[str, str] = Field(default_factory=dict)
+    """The heading or number of the column to read as NAME, such as id, time, year or area_km2."""
+
+
+def _whole_date(pattern: str) -> str:
+    datetime.strptime(datetime(2020, 12, 31, tzinfo=UTC).strftime(pattern), pattern)  # raises on an unknown code
+    if not re.search("%[Yy]", pattern) or not re.search("%[dj]", pattern):
+        raise ValueError("must give the year and the day, as in '%d/%m/%y %H:%M'")
+    return pattern
+
+
+class SeriesTable(Table):
+    dayfirst: bool | None = None
+    """Whether 01/02/2020 is 1 February, if a table leaves it in doubt."""
+    time_format: Annotated[str, AfterValidator(_whole_date)] | None = None
+    """How a table writes its times, in the codes of strftime, if that is in doubt."""
+    where: dict[str, str] = Field(default_factory=dict)
+    """Read only a table's rows that have this value in the column NAME."""

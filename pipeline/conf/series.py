@@ -6,7 +6,7 @@ from typing import Annotated, Literal, Self
 
 from pydantic import AfterValidator, Field, model_validator
 
-from pipeline.conf.section import RawPath, Table
+from pipeline.conf.section import RawPath, SeriesTable
 
 ForcingName = str  # see channels.py
 
@@ -17,15 +17,13 @@ def _known_zone(name: str) -> str:
     return name
 
 
-class Source(Table):
+class Source(SeriesTable):
     units: str | None = None
     """Needed unless the file states them; may carry a factor, as in `0.1 mm`."""
     timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
     """Zone of sub-daily stamps that carry none."""
     stamp: Literal["end", "start"] = "end"
     """Which end of its interval a sub-daily stamp marks."""
-    dayfirst: bool | None = None
-    """Whether 01/02/2020 is 1 February, if a table leaves it in doubt."""
     nodata: tuple[float, ...] = ()
     """More values that mean missing."""
     crs: str | None = None

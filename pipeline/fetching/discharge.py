@@ -145,6 +145,7 @@ def _hourly(readings: pd.DataFrame, site: str, hours: pd.DatetimeIndex) -> np.nd
         raise InputError(f"site {site}: USGS gives its discharge in {units.pop()!r}, and not in ft^3/s")
     unsound = readings.qualifier.map(str).str.contains(r"\b(?:ICE|EQUIP\w*|EQP)\b", case=False)
     flow = readings.value.mask(unsound | (readings.value <= SENTINEL)) * M3_PER_FT3
+    flow[flow.isna() & ~unsound & readings.qualifier.map(str).str.contains(r"\b(?:DRY|ZFL|ZEROFLOW)\b", case=False)] = 0
     hour = pd.to_datetime(readings.time, utc=True).dt.tz_localize(None).dt.ceil("h")
     series = flow.groupby([hour, readings.time_series_id]).mean().unstack().reindex(hours)
     # Two records may be two sensors, or two outlets of a dam.

@@ -13,17 +13,18 @@ import rasterio
 from pipeline.conf.attributes import Attributes
 from pipeline.errors import InputError
 from pipeline.sources.formats import open_rows
-from pipeline.sources.headings import IDS, find, id_key
+from pipeline.sources.headings import IDS, find
+from pipeline.sources.ids import IdIndex, id_key
+from pipeline.sources.numbers import LIKE_A_NUMBER, NumberReader
 from pipeline.sources.own_quantity import LARGEST_VALUE, SURE_SENTINELS
 from pipeline.sources.raster import Raster, read_raster
-from pipeline.sources.text import NumberReader, Rows
+from pipeline.sources.rows import Rows
 from pipeline.sources.units import is_among
 
 KEY = "basin.attributes"
 MOST_CLASSES = 50  # CORINE's land cover has 44
 # Fewer than for a series, since `ice`, `dry` and `none` may well be classes.
 _MISSING = ("", "na", "n/a", "#n/a", "nan", "null", "-", "--")
-_LIKE_A_NUMBER = re.compile(r"[-+\N{MINUS SIGN}]?[\d.,\s]*\d[.,]?(e[-+]?\d+)?", re.IGNORECASE)
 
 
 @dataclass
@@ -37,7 +38,7 @@ class Columns:
 
 def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str], excluded: Collection[str]) -> Columns:
     """Values by gauge. Rows of other catchments are passed over."""
-    table = open_rows(path, lambda names: len(names) if find(names, IDS) is not None else 0, "a column id")
+    table = open_rows(path, settings, KEY, _header_score, "a column id", has_times=False)
     rows = table.all_rows()
     id_column = find(table.columns, ("id", *IDS))  # a zone_id beside it is an attribute
     row_of_gauge = _row_of_each_gauge(path, rows, id_column, gauge_ids, excluded)
@@ -59,7 +60,7 @@ def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str],
         labels = pd.Series([_label(text) for text in rows.fields[:, column].tolist()], dtype=object)
         filled = labels.dropna()
         # A few cells of text among numbers are typing errors, which the reader of numbers names.
-        holds_numbers = sum(bool(_LIKE_A_NUMBER.fullmatch(label)) for label in filled) > len(filled) / 2
+        holds_numbers = sum(bool(LIKE_A_NUMBER.fullmatch(label)) for label in filled) > len(filled) / 2
         if settings.classes is None:  # text that never repeats is a name, and text that never varies is a note
             holds_classes = not holds_numbers and 1 < filled.nunique() <= min(MOST_CLASSES, len(filled) - 1)
         else:
@@ -85,6 +86,10 @@ def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str],
     return columns
 
 
+def _header_score(names: list[str]) -> int:
+    return 0 if find(names, IDS) is None else len(names)
+
+
 def _label(text: str) -> str | None:
     """`Mixed  Forest.` and `mixed forest` are one class. None if the cell is missing."""
     label = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
@@ -95,14 +100,16 @@ def _row_of_each_gauge(
     path: Path, rows: Rows, id_column: int | None, gauge_ids: list[str], excluded: Collection[str]
 ) -> np.ndarray:
     """-1 for a gauge with no row."""
-    wanted = [id_key(gauge_id) for gauge_id in gauge_ids]
-    row_of_id: dict[str, int] = {}
-    for row, text in enumerate(rows.fields[:, id_column].tolist()):
-        if id_key(text) in row_of_id and id_key(text) in wanted:
-            raise InputError(f"{path}, line {rows.lines[row]}: gauge {text} is listed twice")
-        row_of_id[id_key(text)] = row
-    absent = [gauge_id for gauge_id in gauge_ids if id_key(gauge_id) not in row_of_id]
-    strays = sorted(row_of_id.keys() - {*wanted, *map(id_key, excluded)})
+    texts = rows.fields[:, id_column].tolist()
+    gauge_of_row = IdIndex(gauge_ids).find_each(texts)
+    row_of_gauge = np.full(len(gauge_ids), -1)
+    for row, gauge in gauge_of_row.items():
+        if row_of_gauge[gauge] >= 0:
+            raise InputError(f"{path}, line {rows.lines[row]}: gauge {texts[row]} is listed twice")
+        row_of_gauge[gauge] = row
+    absent = np.array(gauge_ids)[row_of_gauge < 0].tolist()
+    known = gauge_of_row.keys() | IdIndex(excluded).find_each(texts).keys()
+    strays = sorted(id_key(text) for row, text in enumerate(texts) if row not in known)
     if absent and strays:  # one of those may be the gauge's, under a mistyped id
         raise InputError(
             f"{path}: has no row for {', '.join(absent[:10])}; it has {', '.join(strays[:3])}, and ids are matched as "
@@ -110,7 +117,7 @@ def _row_of_each_gauge(
         )
     if len(absent) == len(gauge_ids):
         raise InputError(f"{path}: has no row for any gauge")
-    return np.array([row_of_id.get(key, -1) for key in wanted])
+    return row_of_gauge
 
 
 def read_attribute_raster(path: Path, settings: Attributes) -> tuple[Raster, bool]:

@@ -15,7 +15,7 @@ from pyproj.exceptions import CRSError
 from scipy.io import netcdf_file
 
 from pipeline.conf.basin import DAY_S
-from pipeline.conf.series import Forcing
+from pipeline.conf.series import Forcing, Source
 from pipeline.errors import InputError, reading
 from pipeline.sources.axes import Axes
 from pipeline.sources.crs import WGS84, settle_crs
@@ -42,7 +42,7 @@ class Cube:
         self._dims = (time, y, x)
         if extra := [dim for dim in data.dims if dim not in self._dims and data.sizes[dim] > 1]:
             raise InputError(f"{path}: {data.name} has the extra dimension {extra[0]}; keep only time, y and x")
-        self.stamps = _stamps(path, file, data[time], source)
+        self.stamps = cube_stamps(path, file, data[time], source)
 
     def read(self, rows: np.ndarray, y: slice, x: slice) -> np.ndarray:
         times = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
@@ -148,7 +148,7 @@ def _crs_of_mapping(attributes: str) -> CRS | None:
         return None
 
 
-def _stamps(path: Path, file: xr.Dataset, time: xr.DataArray, source: Forcing) -> Stamps:
+def cube_stamps(path: Path, file: xr.Dataset, time: xr.DataArray, source: Source) -> Stamps:
     """Bounds, where sub-daily intervals have them, say more than the stamps."""
     offset_s = None if source.timezone else np.zeros(time.size, np.int64)  # CF times are UTC
     name = time.attrs.get("bounds")

@@ -9,15 +9,20 @@ from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
 from pipeline.conf.rain_forecast import RainForecast
 from pipeline.errors import InputError
+from pipeline.sources import contents
+from pipeline.sources.dates import StampReader
 from pipeline.sources.formats import open_rows
-from pipeline.sources.headings import IDS, find, id_key, name_and_units, value_columns
+from pipeline.sources.headings import IDS, find, names_quantity, value_columns
+from pipeline.sources.ids import IdIndex
 from pipeline.sources.leads import KEY, Slab, Span, spans_of
-from pipeline.sources.stamps import StampReader, Stamps
-from pipeline.sources.text import NumberReader, RowTable
+from pipeline.sources.numbers import NumberReader
+from pipeline.sources.rows import RowTable
+from pipeline.sources.stamps import Stamps
 
 _ISSUE_TIMES = ("issue_time", "issue_date", "initial_time", "init_time", "forecast_reference_time")
 _TIMES = ("time", "valid_time", "date", "datetime")
 _MEMBERS = ("member", "number", "realization", "ensemble_member")
+_WANTED = "the columns issue_time, time and rain"
 _EVERY_GAUGE = -1
 # Rain per step that never falls, rises this often and in between stays level above zero, is taken for a total.
 TELLING_RISES = 4
@@ -28,9 +33,13 @@ class ForecastTable:
 
     def __init__(self, path: Path, source: RainForecast, gauge_ids: list[str]) -> None:
         self._gauges = len(gauge_ids)
-        table = open_rows(path, _is_header, "the columns issue_time, time and rain")
+        table = open_rows(path, source, KEY, _is_header, _WANTED, has_times=True)
+        if not _is_header(table.columns):
+            raise InputError(f"{path}: does not have {_WANTED}; if they have other names, state them in {KEY}.columns")
         rain_column = _rain_column(table, source)
-        units = name_and_units(table.columns[rain_column])[1] or source.units or "mm"
+        is_named = names_quantity(table.columns[rain_column], "rain")
+        contents.choose_rows(table, "rain", source, KEY, is_named)
+        units = contents.column_units(table, rain_column, "rain", is_named) or source.units or "mm"
         rows, is_daily = _read_rows(table, rain_column, source, gauge_ids)
         rows = _without_repeats(path, rows)
         is_accumulated = bool(source.accumulated or source.bucket_hours)
@@ -79,10 +88,10 @@ def _read_rows(
     """The rows of the basin's gauges from their issue time on, and whether they hold days."""
     issue_column, time_column = find(table.columns, _ISSUE_TIMES), find(table.columns, _TIMES)
     member_column, gauge_column = find(table.columns, _MEMBERS), find(table.columns, IDS)
-    issue_times = StampReader(table.path, source.dayfirst, KEY)
-    times = StampReader(table.path, source.dayfirst, KEY)
+    issue_times = StampReader(table.path, source, KEY)
+    times = StampReader(table.path, source, KEY)
     numbers = NumberReader(table, source.decimal, KEY)
-    gauge_index = {id_key(gauge_id): index for index, gauge_id in enumerate(gauge_ids)}
+    gauge_index = IdIndex(gauge_ids)
     pieces = []
     for chunk in table.chunks():
         issue_times.read(chunk.lines, chunk.fields[:, issue_column])
@@ -92,13 +101,16 @@ def _read_rows(
         if gauge_column is None:
             piece["gauge"] = _EVERY_GAUGE
         else:
-            piece["gauge"] = [gauge_index.get(id_key(text), np.nan) for text in chunk.fields[:, gauge_column].tolist()]
+            piece["gauge"] = chunk.fields[:, gauge_column].tolist()
         pieces.append(piece)
     numbers.finish()
     initial_s, valid_s, is_daily = _in_utc(issue_times.finish(), times.finish(), source)
     rows = pd.concat(pieces).assign(initial_s=initial_s, lead_s=valid_s - initial_s)
 
     if gauge_column is not None:
+        stations = rows.gauge.unique().tolist()
+        found = gauge_index.find_each(stations)
+        rows["gauge"] = rows.gauge.map({stations[place]: index for place, index in found.items()})
         absent = [gauge_ids[index] for index in np.setdiff1d(np.arange(len(gauge_ids)), rows.gauge)]
         if absent:
             raise InputError(f"{table.path}: has no rows for gauge {', '.join(absent[:10])}; ids are matched as text")

@@ -1,37 +1,182 @@
-"""Opening a table by its format. Parquet and USGS's JSON become the same rows of text as a delimited file."""
+"""Opening a table by its format. Each becomes the same rows of text as a delimited file."""
 
+import csv
+import functools
 import itertools
 import json
 import re
 from collections.abc import Callable, Iterator
 from pathlib import Path
-from typing import TYPE_CHECKING, Any
+from typing import TYPE_CHECKING
 
 import numpy as np
+import pandas as pd
 
+from pipeline.conf.section import Table
 from pipeline.errors import InputError, reading
-from pipeline.sources.headings import time_columns
-from pipeline.sources.text import CHUNK_FIELDS, NumberReader, Rows, RowTable, TextTable, as_rows, text_lines
+from pipeline.sources import usgs
+from pipeline.sources.headings import numbered, time_columns
+from pipeline.sources.layout import HeaderScore, find_layout, stamp_columns
+from pipeline.sources.rows import CHUNK_FIELDS, RecordTable, Rows, RowTable, as_rows
+from pipeline.sources.text import Lines, TextTable, text_lines
 
 if TYPE_CHECKING:
     import pyarrow as pa
 
 NUMBERS_PER_CHUNK = 500_000
+_WORKBOOKS = (".xlsx", ".xlsm", ".xls", ".ods")
+_LAYERS = (".shp", ".gpkg")
 
 
-def open_rows(path: Path, header_score: Callable[[list[str]], int], wanted: str, sites: bool = False) -> RowTable:
-    """`sites` picks the sites, and not the observations, from a JSON file."""
-    table: RowTable
-    if path.suffix.lower() in (".parquet", ".pq"):
+def open_rows(
+    path: Path, settings: Table, key: str, header_score: HeaderScore, wanted: str, has_times: bool
+) -> RowTable:
+    """The table, with the names that `settings.columns` gives. `wanted` says in words what `header_score` looks for.
+
+    A table that `has_times` may come back with none of the wanted names, or with no header at all.
+    """
+
+    def score(columns: list[str]) -> int:
+        stated = {heading.lower(): name.lower() for name, heading in settings.columns.items()}
+        return header_score([stated.get(column, column) for column in columns])
+
+    def text_table(lines: Lines) -> TextTable | None:
+        with reading(path, "a table", csv.Error):
+            layout = find_layout(lines(), score, settings, has_times)
+        return TextTable(path, lines, layout) if layout else None
+
+    table: RowTable | None
+    suffix = path.suffix.lower()
+    if suffix in (".parquet", ".pq"):
         table = ParquetTable(path)
-    elif path.suffix.lower() in (".xls", ".xlsx", ".ods"):
-        raise InputError(f"{path}: is a spreadsheet; save it as CSV")
-    elif re.match(r"\s*\[?\s*\{", "".join(itertools.islice(text_lines(path), 3))):  # often saved as .txt
-        table = JsonTable(path, sites)
+    elif suffix in _LAYERS:
+        table = _layer(path, settings, key)
+    elif suffix in _WORKBOOKS:
+        table = _sheet(path, settings, key, text_table)
     else:
-        return TextTable(path, header_score, wanted)
-    if not header_score(table.columns):
+        lines = text_lines(path)
+        start = "".join(itertools.islice(filter(str.strip, lines()), 3))
+        if not start:
+            raise InputError(f"{path}: is empty")
+        if re.match(r"\s*<(!doctype|html|\?xml)", start, re.IGNORECASE):
+            raise InputError(f"{path}: is a web page or XML, and no table; did its download fail?")
+        if re.match(r"\s*\[?\s*\{", start):  # JSON is often saved as .txt
+            table = _json(path, "".join(lines()), settings, key, has_times)
+        else:
+            table = text_table(lines)
+    if table is None and settings.header_line:
+        raise InputError(f"{path}: has no headings on line {settings.header_line}, which {key}.header_line names")
+    if table is None:
+        advice = f"; if they have other names, state them in {key}.columns" if key else ""
+        raise InputError(f"{path}: found no header row with {wanted}{advice}")
+
+    _name_stated_columns(table, settings, key)
+    if has_times and table.columns:
+        if not time_columns(table.columns, settings.columns):
+            if {"year", "month", "day"}.intersection(settings.columns):
+                raise InputError(f"{key}.columns: needs year, month and day together")
+            _name_time_columns(table, key)
+    elif not header_score(table.columns):
         raise InputError(f"{path}: does not have {wanted}")
+    return table
+
+
+def _name_stated_columns(table: RowTable, settings: Table, key: str) -> None:
+    names = {}
+    for name, heading in settings.columns.items():
+        column = numbered(table.columns, heading)
+        if column is None:
+            listed = ", ".join(table.columns[:20])
+            raise InputError(f"{table.path}: has no column {heading}, which {key}.columns names; it has {listed}")
+        names[column] = name.lower()
+    for column, name in enumerate(table.columns):
+        # A column that had a stated name before is passed over.
+        table.columns[column] = names.get(column, "" if name in names.values() else name)
+
+
+def _name_time_columns(table: RowTable, key: str) -> None:
+    """By the stamps in the first rows. If none is known, reading the first column will tell what is wrong with it."""
+    stamps = next(filter(None, map(stamp_columns, table.sample.tolist())), [{"date": 0}])
+    if len(stamps) > 1:
+        listed = " and ".join(table.columns[min(stamp.values())] for stamp in stamps[:2])
+        raise InputError(f"{table.path}: has times in both {listed}; state which to read as {key}.columns.time")
+    for part, column in stamps[0].items():
+        table.columns[column] = part
+
+
+def _one_of(path: Path, names: list[str], kind: str, settings: Table, key: str) -> str:
+    """The stated sheet or layer, or the only one."""
+    if settings.sheet in names:
+        return str(settings.sheet)
+    if settings.sheet is None and len(names) == 1:
+        return names[0]
+    advice = f"state which to read as {key}.sheet" if key else "keep only one"
+    raise InputError(f"{path}: has the {kind} {', '.join(names)}; {advice}")
+
+
+def _sheet(path: Path, settings: Table, key: str, text_table: Callable[[Lines], TextTable | None]) -> TextTable | None:
+    """Sheets that hold no such table, such as one of notes, are passed over."""
+    from python_calamine import CalamineError
+
+    tables = {}
+    with reading(path, "a workbook", CalamineError), pd.ExcelFile(path, engine="calamine") as workbook:
+        names = [str(name) for name in workbook.sheet_names]
+        for name in [_one_of(path, names, "sheets", settings, key)] if settings.sheet else names:
+            cells = pd.read_excel(workbook, name, header=None, dtype=object, na_filter=False)
+            cells = cells.map(lambda cell: " ".join(str(cell).splitlines()))  # a heading may be broken in two
+            lines = cells.to_csv(header=False, index=False, lineterminator="\n").splitlines(keepends=True)
+            table = text_table(functools.partial(iter, lines))
+            if table:
+                tables[name] = table
+    return tables[_one_of(path, list(tables), "sheets", settings, key)] if tables else None
+
+
+def _json(path: Path, text: str, settings: Table, key: str, has_times: bool) -> RowTable:
+    with reading(path, "JSON", ValueError, LookupError, TypeError, AttributeError):
+        document = json.loads(text)
+        records = usgs.observations(document) if has_times else usgs.sites(document)
+    if not records and not has_times and "features" in document:
+        return _layer(path, settings, key)
+    return RecordTable(path, records)
+
+
+def _layer(path: Path, settings: Table, key: str) -> RowTable:
+    """A shapefile's, GeoPackage's or GeoJSON file's attributes, with the positions of its points as x and y."""
+    import pyogrio
+    import shapely
+    from pyogrio.errors import DataLayerError, DataSourceError
+
+    is_shapefile = path.suffix.lower() == ".shp"
+    if is_shapefile and path.is_file():
+        beside = {file.suffix.lower() for file in path.parent.iterdir() if file.stem == path.stem}
+        for suffix in sorted({".dbf", ".shx"} - beside):
+            raise InputError(f"{path}: a shapefile needs its {path.stem}{suffix} beside it")
+    with reading(path, "a vector file", DataLayerError, DataSourceError):
+        layers = pyogrio.list_layers(path).tolist()
+        of_points = [name for name, kind in layers if "Point" in (kind or "") and not settings.sheet]
+        name = _one_of(path, of_points or [name for name, _ in layers], "layers", settings, key)
+        about, features = pyogrio.read_arrow(path, layer=name, return_fids=True)
+
+    geometry = about["geometry_name"] or "wkb_geometry"
+    # A column id may serve as the file's own feature number. Any other such number means nothing to the user.
+    hidden = {geometry, about["fid_column"], "OGC_FID"} - {"id"}
+    # A shapefile cuts names to ten letters.
+    full_names = {"downstream": "downstream_id", "downstre_1": "downstream_km"} if is_shapefile else {}
+    columns = {
+        full_names.get(heading.lower(), heading): _as_text(column)
+        for heading, column in zip(features.column_names, features.columns, strict=True)
+        if heading not in hidden
+    }
+    has_points = False
+    if geometry in features.column_names:
+        shapes = shapely.from_wkb(features[geometry].to_pylist())
+        has_points = not (shapely.get_num_coordinates(shapes) > 1).any() and shapely.is_geometry(shapes).any()
+    if has_points:
+        points = shapely.get_geometry(shapes, 0)
+        columns = {heading: cells for heading, cells in columns.items() if heading.lower() not in ("x", "y")}
+        columns |= {"x": shapely.get_x(points).tolist(), "y": shapely.get_y(points).tolist()}
+    table = RecordTable(path, [dict(zip(columns, cells, strict=True)) for cells in zip(*columns.values(), strict=True)])
+    table.crs = about["crs"] if has_points else None
     return table
 
 
@@ -40,29 +185,30 @@ class ParquetTable(RowTable):
         import pyarrow as pa  # slow to import, and seldom needed
         import pyarrow.parquet as pq
 
-        self.path = path
         with reading(path, "Parquet", pa.ArrowException):
             fields = [field for field in pq.read_schema(path) if "binary" not in str(field.type)]
-        fields.sort(key=lambda field: not pa.types.is_temporal(field.type))  # an unnamed time column comes first
         self._names = [field.name for field in fields]
         self._is_number = [pa.types.is_floating(field.type) or pa.types.is_integer(field.type) for field in fields]
-        self.columns = [name.strip().lower() for name in self._names]
+        super().__init__(path, self._names)
 
-    def chunks(self) -> Iterator[Rows]:
+    def _chunks(self) -> Iterator[Rows]:
         for lines, batch in self._batches(CHUNK_FIELDS):
             yield as_rows(lines, np.array([_as_text(batch[name]) for name in self._names], object).T)
 
-    def chunks_with_numbers(self, columns: list[int], reader: NumberReader) -> Iterator[tuple[Rows, np.ndarray]]:
+    def chunks_with_numbers(
+        self, columns: list[int], parse: Callable[[Rows, list[int]], np.ndarray]
+    ) -> Iterator[tuple[Rows, np.ndarray]]:
         """Columns that are stored as numbers need no parsing, which would take a minute for a large sample."""
-        if not all(self._is_number[column] for column in columns):
-            yield from super().chunks_with_numbers(columns, reader)
+        if self.conditions or not all(self._is_number[column] for column in columns):
+            yield from super().chunks_with_numbers(columns, parse)
             return
-        stamps = time_columns(self.columns) or [0]
+        # Other stations' numbers are not needed.
+        as_text = {column for column, is_number in enumerate(self._is_number) if not is_number}
+        as_text.update(time_columns(self.columns).values())
         for lines, batch in self._batches(NUMBERS_PER_CHUNK):
             fields = np.zeros((len(lines), len(self._names)), np.dtypes.StringDType())
-            for column in set(range(len(self._names))) - set(columns):
-                if column in stamps or not self._is_number[column]:  # other stations' numbers are not needed
-                    fields[:, column] = np.strings.strip(np.array(_as_text(batch[self._names[column]]), fields.dtype))
+            for column in as_text:
+                fields[:, column] = np.strings.strip(np.array(_as_text(batch[self._names[column]]), fields.dtype))
             values = np.column_stack([_as_numbers(batch[self._names[column]]) for column in columns])
             yield Rows(np.array(lines), fields), values
 
@@ -81,7 +227,7 @@ class ParquetTable(RowTable):
 def _as_text(column: "pa.Array") -> list[str]:
     import pyarrow as pa
 
-    if pa.types.is_nested(column.type):
+    if pa.types.is_nested(column.type) or pa.types.is_binary(column.type):
         return [str(value or "") for value in column.to_pylist()]
     return column.cast("string").fill_null("").to_pylist()
 
@@ -89,52 +235,3 @@ def _as_text(column: "pa.Array") -> list[str]:
 def _as_numbers(column: "pa.Array") -> np.ndarray:
     """By way of text, a 1.1 in single precision becomes the same 1.1 as in a CSV file, and not 1.10000002."""
     return column.cast("string").cast("float64").to_numpy(zero_copy_only=False)
-
-
-class JsonTable(RowTable):
-    """A response of USGS's Water Data OGC API or of its legacy water services, or a list or an object of them."""
-
-    def __init__(self, path: Path, sites: bool) -> None:
-        self.path = path
-        with reading(path, "USGS JSON", ValueError, LookupError, TypeError, AttributeError):
-            records = _records(json.loads("".join(text_lines(path))))
-            if sites:
-                self._records = [
-                    one for one in records if "monitoring_location_number" in one and "parameter_code" not in one
-                ]
-            else:
-                self._records = [one for one in records if {"time", "value", "statistic_id"} <= one.keys()]
-        self._names = list(dict.fromkeys(name for record in self._records for name in record))
-        self.columns = [name.lower() for name in self._names]
-
-    def chunks(self) -> Iterator[Rows]:
-        size = CHUNK_FIELDS // len(self.columns) + 1
-        for first in range(0, len(self._records), size):
-            records = self._records[first : first + size]
-            fields = [["" if one.get(name) is None else str(one[name]) for name in self._names] for one in records]
-            yield as_rows(range(first + 1, first + len(records) + 1), fields)
-
-
-def _records(node: Any) -> Iterator[dict[str, Any]]:
-    """Flat records under the OGC API's names."""
-    if isinstance(node, list):
-        for member in node:
-            yield from _records(member)
-    elif not isinstance(node, dict):
-        return
-    elif node.get("type") == "Feature":
-        point = (node.get("geometry") or {}).get("coordinates", ())
-        yield node["properties"] | dict(zip(("lon", "lat"), point, strict=False))
-    elif "timeSeries" in node:
-        for series in node["timeSeries"]:
-            variable = series["variable"]
-            common = {
-                "monitoring_location_id": series["sourceInfo"]["siteCode"][0]["value"],
-                "parameter_code": variable["variableCode"][0]["value"],
-                "statistic_id": variable["options"]["option"][0].get("optionCode"),
-                "unit_of_measure": variable.get("unit", {}).get("unitCode"),
-            }
-            for point in (point for method in series["values"] for point in method["value"]):
-                yield common | {"time": point["dateTime"], "value": point["value"], "qualifier": point["qualifiers"]}
-    else:
-        yield from _records(list(node.values()))

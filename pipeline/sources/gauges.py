@@ -9,8 +9,9 @@ from pyproj import CRS
 from pipeline.conf.terrain import Gauges
 from pipeline.errors import InputError
 from pipeline.sources.crs import WGS84
+from pipeline.sources.ids import IdIndex
+from pipeline.sources.numbers import MISSING
 from pipeline.sources.sites import SiteTable, read_sites
-from pipeline.sources.text import MISSING
 
 _NUMBERS = ("area_km2", "flood_m3s")
 _TEXTS = ("name", "downstream_id")
@@ -108,11 +109,15 @@ def _checked(sites: SiteTable, settings: Gauges, key: str) -> GaugeTable:
 
 def _links(sites: SiteTable) -> dict[str, str]:
     """Each gauge's downstream_id as the column id spells it, or "" if it has none."""
-    spelling = {gauge_id.lower(): gauge_id for gauge_id in sites.id}
-    return {
-        gauge_id: spelling.get(link.lower(), "" if link.lower() in MISSING else link)
-        for gauge_id, link in zip(sites.id, sites.texts["downstream_id"], strict=True)
-    }
+    ids = IdIndex(sites.id)
+    links = {}
+    for gauge_id, link in zip(sites.id, sites.texts["downstream_id"], strict=True):
+        row = ids.find(link)
+        if row is not None:
+            links[gauge_id] = sites.id[row]
+        else:
+            links[gauge_id] = "" if link.lower() in MISSING else link
+    return links
 
 
 def _next_kept(gauge_id: str, below: dict[str, str], excluded: tuple[str, ...], where: str) -> str:

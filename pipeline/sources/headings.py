@@ -1,28 +1,55 @@
-"""Which column of a series table holds what."""
+"""Which column of a table holds what, by its heading."""
 
 import re
-from collections.abc import Iterable
-
-import numpy as np
+from collections.abc import Collection, Iterable
 
 from pipeline.sources.names import means, plain
-from pipeline.sources.text import Rows
 
-_DATES, _CLOCKS = ("date", "datum", "yyyy_mm_dd"), ("time", "hh_mm")
-_TIMES = ("datetime", "date_time", "timestamp", *_DATES, *_CLOCKS, "datetime_utc", "time_utc")
+_TIME_PARTS = {
+    "stamp": ("datetime", "date_time", "timestamp", "zeitstempel", "zeitpunkt", "date_heure", "fecha_hora", "data_ora"),
+    "date": ("date", "datum", "yyyy_mm_dd", "yyyymmdd", "fecha", "dato"),
+    "time": ("time", "valid_time", "hh_mm", "hhmm", "uhrzeit", "zeit", "tijd", "heure", "hora", "ora"),
+    "year": ("year", "yr", "yyyy", "yy", "jahr", "année", "annee", "año", "ano", "anno"),
+    "month": ("month", "mnth", "mon", "mo", "mm", "monat", "mois", "mes", "mês", "mese"),
+    "day": ("day", "dy", "dd", "tag", "jour", "día", "dia", "giorno"),
+    "hour": ("hour", "hr", "hh", "stunde"),
+    "minute": ("minute", "mi", "mn", "min"),
+}
 ZONES = ("tz_cd", "tz", "timezone", "time_zone")
 _PLACES = ("monitoring_location", "site", "gauge", "gage", "station", "zone", "location", "usgs")
 IDS = (
     *(f"{place}{mark}{tag}" for place in _PLACES for tag in ("id", "no", "number", "code") for mark in ("_", "")),
     *("staid", "id", *_PLACES, "code"),
 )
-# The codes that USGS writes.
-_STANDARD_HOURS_WEST = {"A": 4, "E": 5, "C": 6, "M": 7, "P": 8, "AK": 9, "H": 10}
-_ZONE_CODES = {
-    f"{zone}{kind}T": f"-{hours - (kind == 'D'):02d}:00"
-    for zone, hours in _STANDARD_HOURS_WEST.items()
-    for kind in "SD"
+UNITS = ("unit_of_measure", "units", "unit", "einheit", "unité")
+FLOWS = ("discharge", "inflow")
+
+# These are patterns over plain names. The English names of each quantity are in conf/channels.py.
+_FLOW_NAMES = "abfluss|durchfluss|d[ée]bit|debiet|afvoer|caudal|portata|vaz[ãa]o|vannf[øo]ring|vattenf[öo]ring"
+_OTHER_NAMES = {
+    "discharge": _FLOW_NAMES,
+    "inflow": _FLOW_NAMES,
+    "rain": "niederschlag|pluie|pr[ée]cipitations?|neerslag|lluvia|precipitaci[óo]n|pioggia|precipitazione|chuva",
+    "temperature": "(luft)?temperatur|température|temperatura",
 }
+# Names that tell no quantity.
+_NEUTRAL = re.compile(r"(daily_|mean_)?value|(daily_)?mean|(mess|mittel|tagesmittel)?wert|valeur|valore?|waarde|verdi")
+LEVEL_WORDS = (
+    "water_?(course_)?levels?|(river|lake)_levels?|stage|gau?ge_height|wasserstand|pegelstand|hauteur"
+    "|niveau_d_eau|livello|nivel|nível|cota|vannstand|vattenstånd|waterstand|waterhoogte"
+)
+_LIKE_UNITS = re.compile(
+    r"([\d./]+ ?)?("
+    r"[^\s/]{1,6} ?(/ ?[a-z]{1,4}[2²]?)+"  # m3/s, W/m2
+    r"|\S+( \S+)* [a-z]+(\^|\*\*)?-\d"  # kg m-2 s-1
+    r"|k?cfs|cms|cumecs?|mgd|m3s|ft3s|[cm]?m|ft|feet|in|inch(es)?|(°|deg ?)[cfk]?|[cfk%]|[hk]?pa|masl|m [üa]\..*)",
+    re.IGNORECASE,
+)
+_UNITS_IN_HEADING = re.compile(
+    r"(.+?)\s*[(\[](?:in |en )?(.+)[)\]]"
+    r"|(.+?)(?:[_ ]in|,)?[_ ](cfs|cms|cumecs|m[3³]/?s|ft3/?s|l/s|mm(?:/d|/day|/h)?|inches|degc|degf)",
+    re.IGNORECASE,
+)
 
 
 def find(columns: list[str], names: Iterable[str]) -> int | None:
@@ -31,41 +58,75 @@ def find(columns: list[str], names: Iterable[str]) -> int | None:
     return next((plains.index(name) for name in names if name in plains), None)
 
 
-def time_columns(columns: list[str]) -> list[int]:
-    """The named column of stamps, or those of the date and the clock; none if no name tells."""
-    whole, date, clock = find(columns, _TIMES), find(columns, _DATES), find(columns, _CLOCKS)
-    if whole is None:
-        return []
-    return [whole, clock] if whole == date and clock is not None else [whole]
+def numbered(columns: list[str], stated: str) -> int | None:
+    """The column that a key names, by its heading or by its number from 1."""
+    if stated.lower() in columns:
+        return columns.index(stated.lower())
+    if stated.isdecimal():
+        return int(stated) - 1 if 1 <= int(stated) <= len(columns) else None
+    return find(columns, [plain(stated)])
 
 
-def stamp_text(columns: list[str], rows: Rows) -> np.ndarray:
-    first, *clock = time_columns(columns) or [0]
-    text = rows.fields[:, first]
-    if clock:
-        text = text + " " + np.strings.replace(rows.fields[:, clock[0]], "--:--", "")  # GRDC's days have no hour
-    if (zone := find(columns, ZONES)) is not None:
-        text = text + [_ZONE_CODES.get(code.upper(), f" {code}") for code in rows.fields[:, zone].tolist()]
-    return np.strings.strip(text)
+def time_columns(columns: list[str], stated: Collection[str] = ()) -> dict[str, int]:
+    """The column of each part of the time; none if no name tells. A whole stamp counts as the `date`.
+
+    If the user has `stated` where the date is, only the stated names count.
+    """
+    if {"date", "time", "year"}.intersection(stated):
+        columns = [column if column in stated else "" for column in columns]
+    names = [plain(name_and_units(column)[0]).removesuffix("_utc") for column in columns]
+    found = {}
+    for part, spellings in _TIME_PARTS.items():
+        column = next((names.index(name) for name in spellings if name in names), None)
+        if column is not None:
+            found[part] = column
+    if "stamp" in found:
+        return {"date": found["stamp"]}
+    if "date" in found:
+        parts = ["date"]
+    elif {"year", "month", "day"} <= found.keys():
+        parts = ["year", "month", "day"]
+    else:
+        return {"date": found["time"]} if "time" in found else {}
+    if "time" in found:
+        parts.append("time")
+    elif "hour" in found:
+        parts += ["hour"] if "max" in names else ["hour", "minute"]  # beside max, min is the minimum
+    return {part: found[part] for part in parts if part in found}
 
 
 def name_and_units(heading: str) -> tuple[str, str | None]:
-    """`Flow (cfs)`, `flow [cfs]` and `flow_cfs` all tell their units."""
-    match = re.fullmatch(
-        r"(.+?)\s*[(\[](.+)[)\]]|(.+)[_ ](cfs|cms|cumecs|m3/?s|ft3/?s|l/s|mm(?:/d|/day|/h)?|inches|degc|degf)", heading
-    )
+    """`Flow (cfs)`, `flow [in cfs]` and `flow_cfs` all tell their units."""
+    match = _UNITS_IN_HEADING.fullmatch(heading)
     return (match[1] or match[3], match[2] or match[4]) if match else (heading, None)
 
 
-def value_columns(columns: list[str], quantity: str, stated: str | None) -> list[int]:
-    """The columns whose name says that they hold the quantity."""
-    names = [name_and_units(column)[0] for column in columns]
-    if stated:
-        return [index for index, pair in enumerate(zip(columns, names, strict=True)) if stated.lower() in pair]
+def looks_like_units(text: str) -> bool:
+    """Brackets may as well hold a river's name, and the row under the headings a sensor's."""
+    return bool(_LIKE_UNITS.fullmatch(text)) and text.lower() != "n/a"
+
+
+def names_quantity(heading: str, quantity: str) -> bool:
+    name = name_and_units(heading)[0]
     # A forcing's own name may end in what looks like units, as snow_mm does.
-    named = [index for index, name in enumerate(names) if means(name, quantity) or columns[index] == quantity.lower()]
-    return named or [index for index, name in enumerate(names) if name == "value"]
+    if means(name, quantity) or heading.lower() == quantity.lower():
+        return True
+    return quantity in _OTHER_NAMES and bool(re.fullmatch(_OTHER_NAMES[quantity], plain(name)))
 
 
-def id_key(station: str) -> str:
-    return station.lower().removeprefix("usgs-")
+def mentions(text: str, quantity: str) -> bool:
+    return any(names_quantity(word, quantity) for word in set(plain(text).split("_")))
+
+
+def value_columns(columns: list[str], quantity: str, stated: str | None) -> list[int]:
+    """The columns whose name says that they hold the quantity, or else those with a name such as `value`."""
+    if stated:
+        named = [index for index, name in enumerate(columns) if stated.lower() in (name, name_and_units(name)[0])]
+        by_number = numbered(columns, stated)
+        return named if named or by_number is None else [by_number]
+    named = [index for index, name in enumerate(columns) if names_quantity(name, quantity)]
+    return named or neutral_columns(columns)
+
+
+def neutral_columns(columns: list[str]) -> list[int]:
+    return [index for index, name in enumerate(columns) if _NEUTRAL.fullmatch(plain(name_and_units(name)[0]))]

@@ -1,5 +1,6 @@
 """What names tell: the time in a file's name, and the quantity in a variable's or a column's."""
 
+import functools
 import re
 from collections.abc import Sequence
 from dataclasses import dataclass
@@ -45,6 +46,7 @@ def time_in(name: str) -> NamedTime | None:
     return NamedTime(max(seconds), bool(stamps[-1]["utc"]), span_s, int(hours[1]) if hours else 0, rest)
 
 
+@functools.lru_cache(maxsize=4096)  # each heading is looked at again for every chunk of its table
 def plain(heading: str) -> str:
     """`Area (km²)` is `area_km2`."""
     return "_".join(re.findall(r"[^\W_]+", heading.lower().replace("²", "2").replace("³", "3")))

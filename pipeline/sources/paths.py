@@ -19,7 +19,9 @@ _NOT_DATA = re.compile(
     r"^(\.|readme|licen[cs]e|thumbs\.db)|\.(prj|tfw|hdr|xml|ovr|idx|index|md5|sha\d+|md|pdf|html?|png|gif|jpg|ya?ml|log)$",
     re.IGNORECASE,
 )
-_TABLE_NAME = re.compile(r"\.(csv|tsv|txt|dat|rdb|json|geojson|parquet|pq|xlsx?|ods)(\.gz)?$", re.IGNORECASE)
+_TABLE_NAME = re.compile(
+    r"\.(csv|tsv|txt|dat|rdb|json|geojson|parquet|pq|xls[xm]?|ods|zrxp?|shp|gpkg)(\.gz)?$", re.IGNORECASE
+)
 
 
 def matching_files(pattern: Path) -> list[Path]:
@@ -71,7 +73,11 @@ def fingerprint(section: BaseModel, ignored: set[str] | None = None) -> str:
     Settings at their default are left out, so that a new key does not make stored files look stale.
     """
     stated = section.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
-    return digest(stated | {key: _content(files) for key, files in named_files(section).items()})
+    named = named_files(section)
+    for path in named.get("file", [])[:]:
+        if path.suffix.lower() == ".shp":  # its table lies beside it
+            named["file"] += sorted(path.parent.glob(f"{glob.escape(path.stem)}.[dD][bB][fF]"))
+    return digest(stated | {key: _content(files) for key, files in named.items()})
 
 
 def _content(files: list[Path]) -> list[object]:

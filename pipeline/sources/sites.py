@@ -12,8 +12,10 @@ from pipeline.errors import InputError
 from pipeline.sources.crs import WGS84, settle_crs
 from pipeline.sources.formats import open_rows
 from pipeline.sources.headings import IDS, find
+from pipeline.sources.ids import without_decimals
 from pipeline.sources.names import plain
-from pipeline.sources.text import NumberReader, RowTable
+from pipeline.sources.numbers import NumberReader
+from pipeline.sources.rows import RowTable
 
 _POSITIONS = [("x", "y"), ("lon", "lat"), ("longitude", "latitude"), ("dec_long_va", "dec_lat_va")]
 _POSITIONS += [("long", "lat"), ("lng", "lat"), ("gauge_lon", "gauge_lat")]
@@ -53,7 +55,9 @@ def read_sites(
 
     The sites whose ids are `unchecked` need no position. Without `needs_positions`, none does.
     """
-    path, wanted = settings.file, (*numbers, *texts)
+    path = settings.file
+    wanted = (*numbers, *texts)
+    layout_key = key if kind in ("gauge", "dam") else ""  # a series' keys describe its own files, not its stations
 
     def header_score(headings: list[str]) -> int:
         names = set(_column_names(headings, wanted))
@@ -63,10 +67,10 @@ def read_sites(
         return 1 + has_position + len(names.intersection(wanted))
 
     expected = "the columns id, and x and y or lon and lat" if needs_positions else "the columns id and area_km2"
-    table = open_rows(path, header_score, expected, sites=True)
+    table = open_rows(path, settings, layout_key, header_score, expected, has_times=False)
     table.columns = _column_names(table.columns, wanted)
     in_mi2 = "area_km2" not in table.columns and "usgs_area_mi2" in table.columns
-    _refuse_lookalikes(table, [name for name in wanted if not (in_mi2 and name == "area_km2")])
+    _refuse_lookalikes(table, [name for name in wanted if not (in_mi2 and name == "area_km2")], key)
     rows = table.all_rows()
     reader = NumberReader(table, settings.decimal, key)
 
@@ -82,17 +86,20 @@ def read_sites(
 
     stated = settle_crs(path, None, settings.crs, key) if settings.crs else None
     pairs = [pair for pair in _POSITIONS if set(pair) <= set(table.columns)]
-    if len(pairs) > 1 and not (stated or terrain_crs):
+    if len(pairs) > 1 and not (stated or terrain_crs or table.crs):
         pairs = [pair for pair in pairs if pair != ("x", "y")]
     in_degrees = pairs[:1] != [("x", "y")]
-    if in_degrees:
+    if table.crs:
+        crs = settle_crs(path, CRS.from_user_input(table.crs), settings.crs, key)
+        in_degrees = crs.is_geographic
+    elif in_degrees:
         crs = stated if stated and stated.is_geographic else WGS84
     else:
         crs = stated or settle_crs(path, terrain_crs, None, key)
     x, y = map(number, pairs[0]) if pairs else np.full((2, len(rows.lines)), np.nan)
     sites = SiteTable(
         [f"{path}, line {line}" for line in rows.lines],
-        text("id"),
+        [without_decimals(site_id) for site_id in text("id")],
         x,
         y,
         crs,
@@ -118,14 +125,15 @@ def _column_names(headings: list[str], wanted: tuple[str, ...]) -> list[str]:
     return names
 
 
-def _refuse_lookalikes(table: RowTable, wanted: list[str]) -> None:
+def _refuse_lookalikes(table: RowTable, wanted: list[str], key: str) -> None:
     for name in wanted:
         if name in table.columns or name not in _LOOKALIKES:
             continue
         for other in table.columns:
             if re.search(f"(^|_)({_LOOKALIKES[name]})(_|$)", other) and not other.startswith("usgs_"):
                 raise InputError(
-                    f"{table.path}: has a column {other} but no {name}; rename it if that is what it holds"
+                    f"{table.path}: has a column {other} but no {name}; "
+                    f"if that is what it holds, state {key}.columns.{name}={other}"
                 )
 
 

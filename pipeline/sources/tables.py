@@ -1,8 +1,8 @@
 """All files of a tabular source, whatever their layout, as one series."""
 
 import difflib
-import re
 from collections import defaultdict
+from pathlib import Path
 from typing import IO
 
 import numpy as np
@@ -11,16 +11,20 @@ from scipy import sparse
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
 from pipeline.sources.formats import open_rows
-from pipeline.sources.headings import IDS, find, id_key, time_columns, value_columns
+from pipeline.sources.headings import IDS, find, time_columns, value_columns
+from pipeline.sources.ids import IdIndex, id_key, without_zeros
+from pipeline.sources.layout import stamp_columns
 from pipeline.sources.long import LongReader, StationPart
 from pipeline.sources.own_quantity import common_units
 from pipeline.sources.paths import matching_files
 from pipeline.sources.series import Series, SideBySide
+from pipeline.sources.station_cubes import is_cube, station_parts
 from pipeline.sources.units import QUANTITIES
-from pipeline.sources.wide import WidePart, station_columns, wide_columns
+from pipeline.sources.wide import WidePart, other_stations, stations_of, wide_parts
 
 TablePart = WidePart | StationPart
-_DATE = re.compile(r"\d{4}([-/.])\d\d?\1\d\d?\b|\d\d?([-/.])\d\d?\2\d{4}\b")
+# No two stations differ only in the zeros before this many digits, as USGS's numbers have.
+TELLING_DIGITS = 7
 
 
 def open_table(source: Source, ids: list[str], name: str, step_s: int, key: str, scratch: IO[bytes]) -> SideBySide:
@@ -39,31 +43,37 @@ class Tables:
     def __init__(
         self, source: Source, ids: list[str], name: str, key: str, scratch: IO[bytes], by_id: bool = True
     ) -> None:
-        self._source, self._name, self._key = source, name, key
-        self._ids = [source.ids.get(station, station) for station in ids]
-        self._wanted = {id_key(station) for station in self._ids}
-        if len(self._wanted) < len(ids):
+        self._source = source
+        self._name = name
+        self._key = key
+        self._ids = self._in_files(ids)
+        if len(set(map(id_key, self._ids.ids))) < len(ids):
             raise InputError(f"{key}.ids: gives two gauges, zones or stations the same name")
 
-        files = matching_files(source.file)
-        long = LongReader(self._ids, name, source, key, len(files) == 1)
-        expected = f"a time column, and a column named {' or '.join(self._ids[:3])}, or one of ids or of {name}"
+        self._files = matching_files(source.file)
+        long = LongReader(self._ids, name, source, key, len(self._files) == 1)
+        expected = f"a time column, and a column named {' or '.join(self._ids.ids[:3])}, or one of ids or of {name}"
         self._parts: list[TablePart] = []
         self.others: set[str] = set()  # the columns and stations that nobody asked for
-        for path in files:
-            table = open_rows(path, self._header_score, expected)
+        for path in self._files:
+            if is_cube(path):
+                self._parts += station_parts(path, long, self._ids, name, source, key)
+                continue
+            table = open_rows(path, source, key, self._header_score, expected, has_times=True)
             if by_id and self._is_wide(table.columns):
-                self._parts.append(WidePart(table, self._ids, name, source, key, scratch))
-                self.others |= station_columns(table.columns) - self._wanted
+                self._parts += wide_parts(table, self._ids, name, source, key, scratch)
+                self.others |= other_stations(table, self._ids)
             else:
                 self._parts += long.parts(table)
         self.others |= long.others
+        self._refuse_two_spellings()
         found = {index for part in self._parts for index in part.present}
-        self.absent = [station for index, station in enumerate(self._ids) if index not in found]
+        self.absent = [station for index, station in enumerate(self._ids.ids) if index not in found]
 
     def others_than(self, ids: list[str]) -> set[str]:
         """Those of `others` that are none of `ids`."""
-        return self.others - {id_key(self._source.ids.get(station, station)) for station in ids}
+        known = self._in_files(ids)
+        return {other for other in self.others if known.find(other) is None}
 
     def require_all(self, advice: str = "") -> None:
         if not self.absent:
@@ -73,7 +83,9 @@ class Tables:
         )
         if self.others:
             nearest = difflib.get_close_matches(id_key(self.absent[0]), sorted(self.others), n=3, cutoff=0)
-            text += f"; it has {', '.join(nearest)}, and ids are matched as text unless {self._key}.ids renames them"
+            text += f"; it has {', '.join(nearest)}, and {self._key}.ids can say what the files call each"
+        if any(path.name in self.others for path in self._files):
+            text += f"; if a column holds the ids, state it as {self._key}.columns.id"
         raise InputError(text + advice)
 
     def series(self, step_s: int, area_km2: np.ndarray | None = None) -> SideBySide:
@@ -81,27 +93,46 @@ class Tables:
         if self._name not in QUANTITIES:
             common_units({part.units: part.path for part in self._parts}, self._source, self._key)
         series = []
-        for columns, parts in _groups(self._parts, len(self._ids)):
+        for columns, parts in _groups(self._parts, len(self._ids.ids)):
             areas = None if area_km2 is None else area_km2[columns]
             series.append((columns, Series(parts, len(columns), self._name, self._source, step_s, self._key, areas)))
-        return SideBySide(series, len(self._ids))
+        return SideBySide(series, len(self._ids.ids))
+
+    def _in_files(self, ids: list[str]) -> IdIndex:
+        renamed = self._source.ids
+        exact = [station for station in renamed if renamed[station] == station]
+        return IdIndex([renamed.get(station, station) for station in ids], exact)
+
+    def _refuse_two_spellings(self) -> None:
+        """007 and 7 may be one station that a spreadsheet has rewritten, or two."""
+        first: dict[int, tuple[str, Path]] = {}
+        for part in self._parts:
+            for index, spelling in zip(part.present, map(id_key, part.spellings), strict=True):
+                earlier, path = first.setdefault(index, (spelling, part.path))
+                if spelling != earlier and len(without_zeros(spelling)) < TELLING_DIGITS:
+                    station = self._ids.ids[index]
+                    raise InputError(
+                        f"{path} has the id {earlier}, and {part.path} has {spelling}; if they are one station, "
+                        f"write it alike, and if not, state {self._key}.ids.{station}={station}"
+                    )
 
     def _header_score(self, names: list[str]) -> int:
         # A title may name a gauge too, and a row of values may look like zone ids.
-        matches = len(self._wanted.intersection(map(id_key, names)))
+        wanted = len(self._ids.ids)
+        matches = len(self._ids.find_each(stations_of(names, self._ids)))
         if not time_columns(names):
-            return 0 if any(map(_DATE.match, names)) else matches
+            return 0 if stamp_columns(names[:4]) else min(matches, wanted)
         if matches:
-            return len(self._wanted) + matches + 2
+            return wanted + matches + 2
         has_ids = find(names, IDS) is not None
         has_values = bool(value_columns(names, self._name, self._source.variable))
-        return len(self._wanted) + has_ids + has_values if has_ids or has_values else 0
+        return wanted + has_ids + has_values if has_ids or has_values else 0
 
     def _is_wide(self, columns: list[str]) -> bool:
-        if "site_no" in columns or not wide_columns(columns, self._ids):
+        if "site_no" in columns or not self._ids.find_each(stations_of(columns, self._ids)):
             return False
         # In a lone gauge's `time,Q1,rain`, the column Q1 is its flow and not its rain.
-        if len(self._ids) == 1 and self._name != "discharge":
+        if len(self._ids.ids) == 1 and self._name != "discharge":
             return not value_columns(columns, self._name, self._source.variable)
         return True
 
@@ -110,8 +141,12 @@ class _Widened:
     """A part with NaN in the columns that only other parts have."""
 
     def __init__(self, part: TablePart, columns: list[int]) -> None:
-        self.path, self.stamps, self.units = part.path, part.stamps, part.units
-        self._part, self._width, self._at = part, len(columns), np.searchsorted(columns, part.present)
+        self.path = part.path
+        self.stamps = part.stamps
+        self.units = part.units
+        self._part = part
+        self._width = len(columns)
+        self._at = np.searchsorted(columns, part.present)
 
     def read(self, rows: np.ndarray) -> np.ndarray:
         values = np.full((len(rows), self._width), np.nan)

@@ -1,193 +1,159 @@
-"""Delimited text as people save it: any usual separator, a title above the header, blank rows, decimal commas."""
+"""Delimited text as people and agencies save it."""
 
 import csv
 import gzip
 import itertools
 import re
 import zlib
-from collections.abc import Callable, Iterator, Sequence
-from dataclasses import dataclass
+from collections.abc import Callable, Iterator
+from functools import cached_property
 from pathlib import Path
 
+import charset_normalizer
 import numpy as np
 
 from pipeline.errors import InputError, reading
+from pipeline.sources.headings import looks_like_units
+from pipeline.sources.layout import Layout, is_comment, split
+from pipeline.sources.numbers import LIKE_A_NUMBER
+from pipeline.sources.rows import CHUNK_FIELDS, Rows, RowTable, as_rows
 
-# What USGS writes in place of a value: ice, equipment, season, backwater, discontinued, flood damage and so on.
-_USGS_CODES = ["ice", "eqp", "ssn", "bkw", "dis", "dry", "fld", "mnt", "pr", "rat", "tst", "zfl", "***"]
-MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", *_USGS_CODES])
-HEADER_WITHIN_LINES = 200
-CHUNK_FIELDS = 100_000
-
-
-@dataclass(frozen=True)
-class Rows:
-    lines: np.ndarray  # (rows,) line numbers, for messages
-    fields: np.ndarray  # (rows, columns) text
+Lines = Callable[[], Iterator[str]]  # each call starts at the first line
+_ENCODINGS = ["utf_8", "utf_16", "cp1252", "latin_1"]  # by preference: a table has too few words to go by
+_SAMPLE_BYTES = 2**20
 
 
-class RowTable:
-    """Named columns of text, whatever the format. Column names are in lower case."""
+def text_lines(path: Path) -> Lines:
+    opener: Callable = gzip.open if path.suffix.lower() == ".gz" else open
+    with reading(path, "a table", zlib.error), opener(path, "rb") as file:
+        sample = file.read(_SAMPLE_BYTES)
+    if len(sample) == _SAMPLE_BYTES:
+        sample = sample[: (sample.rfind(b"\n") + 1) // 2 * 2] or sample  # so that no character is cut in two
+    readings = charset_normalizer.from_bytes(sample, cp_isolation=_ENCODINGS, threshold=np.inf)
+    decoded = min(readings, key=lambda reading: _ENCODINGS.index(reading.encoding), default=None)
+    if decoded is None or "\0" in str(decoded):
+        raise InputError(f"{path}: is no text; a table in another format needs its own suffix, such as .xlsx or .nc")
+    encoding = "utf_8_sig" if decoded.encoding == "utf_8" else decoded.encoding
 
-    path: Path
-    columns: list[str]
-    separator = ","
-    preamble = ""  # what stands above the header
+    def lines() -> Iterator[str]:
+        with reading(path, "a table", zlib.error), opener(path, "rt", encoding=encoding, errors="replace") as file:
+            yield from file
 
-    def column(self, name: str) -> int | None:
-        if self.columns.count(name.lower()) > 1:
-            raise InputError(f"{self.path}: has two columns named {name}")
-        return self.columns.index(name.lower()) if name.lower() in self.columns else None
-
-    def chunks(self) -> Iterator[Rows]:
-        raise NotImplementedError
-
-    def all_rows(self) -> Rows:
-        """For a table that is small enough to hold as text."""
-        chunks = list(self.chunks()) or [Rows(np.empty(0, int), np.empty((0, len(self.columns)), "T"))]
-        return Rows(np.concatenate([rows.lines for rows in chunks]), np.concatenate([rows.fields for rows in chunks]))
-
-    def chunks_with_numbers(self, columns: list[int], reader: "NumberReader") -> Iterator[tuple[Rows, np.ndarray]]:
-        """Each chunk, and its `columns` as numbers. Of the chunk's fields, only the stamps are sure to be filled."""
-        for rows in self.chunks():
-            yield rows, reader.read(rows, columns)
-
-
-def as_rows(lines: Sequence[int], fields: Sequence[Sequence[str]] | np.ndarray) -> Rows:
-    return Rows(np.array(lines), np.strings.strip(np.array(fields, np.dtypes.StringDType())))
+    return lines
 
 
 class TextTable(RowTable):
-    """A table whose header is the line that `header_score` rates highest."""
+    def __init__(self, path: Path, lines: Lines, layout: Layout) -> None:
+        self._lines = lines
+        self._layout = layout
+        self.separator = layout.separator
+        self.has_header = layout.header is not None
+        widest = max((len(line.cells) for line in layout.rows), default=0)
+        self._header = layout.header.cells if layout.header else [f"column {at + 1}" for at in range(widest)]
+        super().__init__(path, self._header)
 
-    def __init__(self, path: Path, header_score: Callable[[list[str]], int], wanted: str) -> None:
-        self.path, best = path, (False, 0)
-        uncommented = (pair for pair in enumerate(text_lines(path), 1) if pair[1].strip() and pair[1][0] != "#")
-        lines = list(itertools.islice(uncommented, HEADER_WITHIN_LINES))
-        with reading(path, "a table", csv.Error):
-            for separator, (at, (number, line)) in itertools.product(",;\t| ", enumerate(lines)):
-                names = _names(next(csv.reader([line], delimiter=separator, skipinitialspace=True), []))
-                if len(names) > 1 and (score := header_score(names)):
-                    # The words of a title may be those of a header, but no row like them follows.
-                    fits = separator != " " or all(len(row.split()) == len(line.split()) for _, row in lines[at:][:3])
-                    if (fits, score) > best:
-                        best, self.separator, self._header_line, self.columns = (fits, score), separator, number, names
-        if not best[1]:
-            raise InputError(f"{path}: found no header row with {wanted}")
-        self.preamble = "".join(itertools.islice(text_lines(path), self._header_line - 1))
-        self._header = self.columns
+        last_above = layout.header.number - 1 if layout.header else layout.rows[0].number - 1
+        notes = [line.rstrip("\n") for line in itertools.islice(lines(), last_above)]
+        self.has_remarks = len(self._header) > widest > 0 or any(": " in heading for heading in self._header)
+        if self.has_remarks:
+            notes += self._header
+        self.notes = "\n".join(notes)
+        # Where no header stands above the rows, new comments may mean another station or quantity, as in ZRXP.
+        self._is_told_by_comments = any(map(is_comment, notes)) and (not layout.header or layout.header.is_comment)
+        self.under_headings = [line.cells for line in layout.under_header]
+        for cells in self.under_headings:
+            for column, cell in enumerate(cells):
+                if looks_like_units(cell.strip("[]()")):
+                    self.units_below[column] = cell.strip("[]()")
 
-    def chunks(self) -> Iterator[Rows]:
+    @cached_property
+    def sample(self) -> np.ndarray:
+        width = len(self._header)
+        fields = [_fitted(line.cells, width) for line in self._layout.rows]
+        return np.array(fields, np.dtypes.StringDType()).reshape(-1, width)
+
+    def _chunks(self) -> Iterator[Rows]:
         """A USGS file has a header for each site, so `columns` may change from one chunk to the next."""
+        current = self._header
         for header, rows in itertools.groupby(self._rows(), lambda row: row[0]):
-            if header != self._header:
-                self.columns = self._header = header
+            if header != current:
+                self._set_headings(header)
+                current = header
             while chunk := list(itertools.islice(rows, CHUNK_FIELDS // len(header) + 1)):
                 _, lines, fields = zip(*chunk, strict=True)
                 yield as_rows(lines, fields)
 
     def _rows(self) -> Iterator[tuple[list[str], int, list[str]]]:
-        header, width, last_line = self._header, len(self._header), ""
-        is_rdb = "agency_cd" in header
+        """The header, the line's number and the fields of each row."""
+        header = self._header
+        is_rdb = "agency_cd" in map(str.lower, header)
+        # Files that were joined repeat these.
+        top_rows = [[cell.lower() for cell in cells] for cells in [header, *self.under_headings]]
+        top_starts = {cells[0] for cells in top_rows}
+        shortest = 0
+        for line, row, is_ended in self._records():
+            start = row[0].strip().lower()
+            if is_rdb and start == header[0].lower():
+                header = [cell.strip() for cell in row]
+                continue
+            if is_rdb and re.fullmatch(r"\d+[sdn]", start):  # the columns' widths and types
+                continue
+            if start in top_starts and [cell.strip().lower() for cell in row] in top_rows:
+                continue
+            if not is_ended and len(row) < min(shortest, len(header)):
+                raise InputError(f"{self.path}, line {line}: ends in the middle of a row; the file is truncated")
+            shortest = min(shortest or len(row), len(row))
+            if len(row) != len(header) or self.separator == " ":
+                self._require_fit(line, row, len(header))
+                row = _fitted(row, len(header))
+            yield header, line, row
+
+    def _records(self) -> Iterator[tuple[int, list[str], bool]]:
+        """For each row that is not blank: its line's number, its fields, and whether a newline ends it."""
+        if not self._layout.rows:
+            return
+        first = self._layout.rows[0].number
+        taken: list[str] = []  # the lines of the row in hand
 
         def remembered() -> Iterator[str]:
-            nonlocal last_line
-            for last_line in itertools.islice(text_lines(self.path), self._header_line, None):
-                yield "\n" if last_line.startswith(("#", '"#')) else last_line
+            for line in itertools.islice(self._lines(), first - 1, None):
+                taken.append(line)
+                # A quoted cell may run over lines, but one that takes in whole rows would hide them.
+                if len(taken) > 1 and self._is_like_a_row(line):
+                    raise InputError(f"{self.path}, line {number}: opens a quote and does not close it")
+                if is_comment(line) and self._is_told_by_comments:
+                    raise InputError(f"{self.path}, line {number}: starts another series; give each a file of its own")
+                yield "\n" if is_comment(line) else line
 
-        reader = csv.reader(remembered(), delimiter=self.separator, skipinitialspace=True)
+        number = first
         with reading(self.path, "a table", csv.Error):
-            for row in reader:
-                line = self._header_line + reader.line_num
-                if not "".join(row).strip():
-                    continue
-                if row[0].lower() == header[0] and (is_rdb or _names(row) == header):
-                    header, width = _names(row), len(row)
-                    continue
-                if is_rdb and re.fullmatch(r"\d+[sdn]", row[0].lower()):  # the columns' widths and types
-                    continue
-                if len(row) < width and not last_line.endswith(("\n", "\r")):
-                    raise InputError(f"{self.path}, line {line}: ends in the middle of a row; the file is truncated")
-                # Between spaces, an empty cell leaves no trace of which column it was in.
-                lost_cell = self.separator == " " and sum(map(bool, row)) < sum(map(bool, header))
-                if lost_cell or "".join(row[width:]).strip():
-                    raise InputError(f"{self.path}, line {line}: has {len(row)} fields, but the header has {width}")
-                yield header, line, row[:width] + [""] * (width - len(row))
+            for row in split(remembered(), self.separator):
+                if "".join(row).strip():
+                    yield number, row, taken[-1].endswith("\n")
+                number += len(taken)
+                taken.clear()
+
+    def _is_like_a_row(self, line: str) -> bool:
+        return '"' not in line and line.count(self.separator) >= len(self._layout.rows[0].cells) - 1
+
+    def _require_fit(self, line: int, row: list[str], width: int) -> None:
+        extra = [cell.strip() for cell in row[width:]]
+        # Without a header, a flag may follow any row.
+        is_too_long = any(extra) if self.has_header else any(map(LIKE_A_NUMBER.fullmatch, extra))
+        # Between spaces, an empty cell leaves no trace of which column it was in.
+        is_too_short = self.separator == " " and sum(map(bool, row)) < self._least_fields
+        if is_too_long or is_too_short:
+            other = "the header has" if self.has_header else "the first rows have"
+            raise InputError(f"{self.path}, line {line}: has {len(row)} fields, but {other} {width}")
+
+    @cached_property
+    def _least_fields(self) -> int:
+        if self.has_header:
+            return len(self._header)
+        return max(
+            (at + 1 for at, cells in enumerate(self.sample.T) if any(map(LIKE_A_NUMBER.fullmatch, cells))), default=0
+        )
 
 
-def _names(header: list[str]) -> list[str]:
-    return [name.strip().lower() for name in header]
-
-
-def text_lines(path: Path) -> Iterator[str]:
-    opener: Callable = gzip.open if path.suffix == ".gz" else open
-    errors = "replace" if re.search(r"_Q_(Day|Month)\b", path.name) else "strict"  # GRDC's comments are in Latin-1
-    with (
-        reading(path, "a table", zlib.error),
-        opener(path, "rt", encoding="utf-8-sig", errors=errors, newline="") as file,
-    ):
-        yield from file
-
-
-class NumberReader:
-    """Reads one file's numbers. The decimal mark is settled by the whole file, so call `finish` at its end."""
-
-    def __init__(self, table: RowTable, decimal: str | None, key: str) -> None:
-        self._table, self._decimal, self._key = table, decimal, key
-        self._first: dict[str, str] = {}
-        self._comma_is_decimal = table.separator == ";"
-
-    def read(self, rows: Rows, columns: list[int]) -> np.ndarray:
-        text = rows.fields[:, columns]
-        for space in "\N{NO-BREAK SPACE}\N{NARROW NO-BREAK SPACE}":  # spreadsheets group thousands with these
-            text = np.strings.replace(text, space, "")
-        dot, comma = np.strings.rfind(text, "."), np.strings.rfind(text, ",")
-        if not self._decimal and (both := (dot >= 0) & (comma >= 0)).any():
-            self._decimal = "." if (dot > comma)[both][0] else ","
-        if self._decimal:
-            text = self._without_grouping(text)
-        for mark in ".,":
-            marked = np.strings.find(text, mark) >= 0
-            if marked.any():
-                self._first.setdefault(mark, self._cite(rows, columns, *np.argwhere(marked)[0]))
-                if mark == ",":
-                    self._comma_is_decimal |= not all(self._grouped(",").fullmatch(value) for value in text[marked])
-                    text = np.strings.replace(text, ",", ".")
-        text[text == ""] = "nan"
-        try:
-            return text.astype(np.float64)
-        except ValueError:
-            return np.array(
-                [[self._number(v, rows, columns, r, c) for c, v in enumerate(row)] for r, row in enumerate(text)]
-            )
-
-    def finish(self) -> None:
-        if self._decimal:
-            if other := self._first.get("." if self._decimal == "," else ","):
-                raise InputError(f"{other} does not fit the decimal mark {self._decimal!r}; state {self._key}.decimal")
-        elif "," in self._first and ("." in self._first or not self._comma_is_decimal):
-            raise InputError(
-                f"{self._first[',']} may have a decimal or a thousands comma; state {self._key}.decimal as ',' or '.'"
-            )
-
-    @staticmethod
-    def _grouped(mark: str) -> re.Pattern[str]:
-        return re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d*)?")
-
-    def _without_grouping(self, text: np.ndarray) -> np.ndarray:
-        mark = "." if self._decimal == "," else ","
-        marked, grouped = np.strings.find(text, mark) >= 0, self._grouped(mark)
-        text[marked] = [value.replace(mark, "") if grouped.fullmatch(value) else value for value in text[marked]]
-        return text
-
-    def _number(self, text: str, rows: Rows, columns: list[int], row: int, column: int) -> float:
-        try:
-            return np.nan if text.lower() in MISSING else float(text.replace("\N{MINUS SIGN}", "-"))
-        except ValueError:
-            grouped = rows.fields[row, columns[column]].count(",") > 1
-            hint = f"; if it has thousands separators, state {self._key}.decimal" if grouped else ""
-            raise InputError(f"{self._cite(rows, columns, row, column)} is not a number{hint}") from None
-
-    def _cite(self, rows: Rows, columns: list[int], row: int, column: int) -> str:
-        value, name = rows.fields[row, columns[column]], self._table.columns[columns[column]]
-        return f"{self._table.path}, line {rows.lines[row]}: {value!r} in column {name}"
+def _fitted(row: list[str], width: int) -> list[str]:
+    return row[:width] + [""] * (width - len(row))

@@ -15,7 +15,7 @@ from pipeline.errors import InputError
 SENTINELS = (-999999, -99999, -9999, -999, -99.9, -99, 9999, 9999.9, 9999.99, 65535, 99999, 999999)
 M3_PER_MM_KM2 = 1000
 _FLOWS = {"m3/s": 1, "cms": 1, "cumecs": 1, "l/s": 1e-3, "ft3/s": 0.3048**3, "cfs": 0.3048**3}
-_FLOWS |= {"m3s": 1, "m3/sec": 1, "ft3s": 0.3048**3, "ft3/sec": 0.3048**3}
+_FLOWS |= {"cumec": 1, "m3s": 1, "m3/sec": 1, "ft3s": 0.3048**3, "ft3/sec": 0.3048**3}
 _DEPTHS: dict[str, float] = {"mm": 1, "kg/m2": 1, "millimeters": 1, "millimetres": 1, "cm": 10, "m": 1000}
 _DEPTHS |= {"in": 25.4, "inch": 25.4, "inches": 25.4}
 _PER_S = {"s": 1, "min": 60, "h": 3600, "hr": 3600, "hour": 3600, "d": DAY_S, "day": DAY_S}

@@ -1,65 +1,104 @@
 """Wide tables: a time column, and one column per gauge, zone or station."""
 
 import os
+from dataclasses import dataclass
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
-from pipeline.sources.headings import ZONES, find, id_key, stamp_text, time_columns
+from pipeline.sources import contents
+from pipeline.sources.dates import StampReader, stamp_text
+from pipeline.sources.headings import FLOWS, ZONES, find, name_and_units, time_columns
+from pipeline.sources.ids import IdIndex, id_key
+from pipeline.sources.numbers import NumberReader
+from pipeline.sources.rows import RowTable
 from pipeline.sources.series import is_summed, require_column_interval
-from pipeline.sources.stamps import StampReader, interval_s
-from pipeline.sources.text import NumberReader, RowTable
+from pipeline.sources.stamps import Stamps, interval_s
 from pipeline.sources.units import is_rate, is_runoff_depth
 
 
-def wide_columns(columns: list[str], ids: list[str]) -> list[tuple[int, int]]:
-    """Pairs of an id's index and its column."""
-    index = {id_key(station): number for number, station in enumerate(ids)}
-    return sorted((index[name], column) for column, name in enumerate(map(id_key, columns)) if name in index)
+def stations_of(columns: list[str], ids: IdIndex) -> list[str]:
+    """Each heading without its units, unless the brackets are part of an id."""
+    return [column if ids.is_exact(column) else name_and_units(column)[0] for column in columns]
 
 
-def station_columns(columns: list[str]) -> set[str]:
-    """The ids that a wide table's headings stand for. A saved index has an empty heading."""
-    stamps = [*(time_columns(columns) or [0]), find(columns, ZONES)]
-    return {id_key(name) for column, name in enumerate(columns) if name and column not in stamps}
+def other_stations(table: RowTable, ids: IdIndex) -> set[str]:
+    """The headings that stand for none of `ids`. A saved index has an empty heading."""
+    stations = stations_of(table.columns, ids)
+    taken = {*time_columns(table.columns).values(), find(table.columns, ZONES), *ids.find_each(stations)}
+    return {id_key(name) for column, name in enumerate(stations) if name and column not in taken}
 
 
+@dataclass
 class WidePart:
-    """One table, parsed once into a scratch file so that memory does not grow with its length."""
+    """A table's columns of the same units. Its numbers lie in a scratch file, so that a long one takes no memory."""
 
-    units: str | None = None
-
-    def __init__(
-        self, table: RowTable, ids: list[str], name: str, source: Source, key: str, scratch: IO[bytes]
-    ) -> None:
-        self.path, self._scratch, self._start = table.path, scratch, scratch.tell()
-        self.present, columns = (list(side) for side in zip(*wide_columns(table.columns, ids), strict=True))
-        for twice in np.flatnonzero(np.diff(self.present) == 0):
-            raise InputError(f"{self.path}: has two columns named {ids[self.present[twice]]}")
-        stamps, numbers = StampReader(self.path, source.dayfirst, key), NumberReader(table, source.decimal, key)
-        held = []
-        for rows, values in table.chunks_with_numbers(columns, numbers):
-            stamps.read(rows.lines, stamp_text(table.columns, rows))
-            scratch.write(values.tobytes())
-            held.append(np.packbits(values >= 0, 1))
-        scratch.flush()
-        numbers.finish()
-        self.stamps = stamps.finish()
-        is_flow_total = name == "discharge" and is_runoff_depth(source.units) and not is_rate(source.units)
-        if is_summed(name, source) or is_flow_total:
-            bits, wall_s = np.concatenate(held), self.stamps.wall_s
-            interval = interval_s(wall_s)
-            for at, index in enumerate(self.present):
-                if not (own := bits[:, at // 8] & (128 >> at % 8) > 0).all():
-                    require_column_interval(self.path, ids[index], wall_s[own], interval)
+    path: Path
+    stamps: Stamps
+    units: str | None
+    present: list[int]  # the stations' indices, ascending
+    spellings: list[str]  # and what the file calls them
+    scratch: IO[bytes]
+    start_byte: int
+    is_own: np.ndarray  # which of the columns in the scratch file are this part's
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        row_bytes = 8 * len(self.present)
+        row_bytes = 8 * len(self.is_own)
         runs = np.split(rows, np.flatnonzero(np.diff(rows) > 1) + 1)
         raw = b"".join(
-            os.pread(self._scratch.fileno(), len(run) * row_bytes, self._start + int(run[0]) * row_bytes)
+            os.pread(self.scratch.fileno(), len(run) * row_bytes, self.start_byte + int(run[0]) * row_bytes)
             for run in runs
         )
-        return np.frombuffer(raw).reshape(len(rows), -1)
+        values = np.frombuffer(raw).reshape(len(rows), -1)
+        return values if self.is_own.all() else values[:, self.is_own]
+
+
+def wide_parts(
+    table: RowTable, ids: IdIndex, name: str, source: Source, key: str, scratch: IO[bytes]
+) -> list[WidePart]:
+    stations = stations_of(table.columns, ids)
+    index_of = ids.find_each(stations)
+    columns = sorted(index_of, key=index_of.__getitem__)
+    present = [index_of[column] for column in columns]
+    for twice in np.flatnonzero(np.diff(present) == 0):
+        raise InputError(f"{table.path}: has two columns named {ids.ids[present[twice]]}")
+    units = [contents.column_units(table, column, name, is_named=False) for column in columns]
+    if name in FLOWS:
+        for column, own in zip(columns, units, strict=True):
+            below = [cells[column] for cells in table.under_headings if column < len(cells)]
+            remarks = " ".join([table.columns[column].removeprefix(stations[column]), *below])
+            contents.refuse_water_level(table.path, remarks, table.notes, own, source.units, key)
+    contents.choose_rows(table, name, source, key, is_named=False)
+
+    start_byte = scratch.tell()
+    reader = StampReader(table.path, source, key)
+    numbers = NumberReader(table, source.decimal, key, name in FLOWS)
+    held = []
+    for rows, values in table.chunks_with_numbers(columns, numbers.read):
+        reader.read(rows.lines, stamp_text(table.columns, rows, source))
+        values = contents.without_noted_gaps(table, values)
+        scratch.write(values.tobytes())
+        held.append(np.packbits(values >= 0, 1))
+    scratch.flush()
+    numbers.finish([source.units, *units])
+    stamps = reader.finish()
+
+    bits = np.concatenate(held)
+    interval = interval_s(stamps.wall_s)
+    for at, index in enumerate(present):
+        given = source.units or units[at]
+        is_flow_total = name == "discharge" and is_runoff_depth(given) and not is_rate(given)
+        has_value = bits[:, at // 8] & (128 >> at % 8) > 0
+        if (is_summed(name, source) or is_flow_total) and not has_value.all():
+            require_column_interval(table.path, ids.ids[index], stamps.wall_s[has_value], interval)
+
+    parts = []
+    for own in dict.fromkeys(units):
+        is_own = np.array([other == own for other in units])
+        indices = np.compress(is_own, present).tolist()
+        spellings = [stations[column] for column in np.compress(is_own, columns)]
+        parts.append(WidePart(table.path, stamps, own, indices, spellings, scratch, start_byte, is_own))
+    return parts

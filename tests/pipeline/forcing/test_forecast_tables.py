@@ -89,7 +89,7 @@ def test_running_totals_are_refused_unless_stated(forecasts):
         (DAILY.replace("01-03,0,0", "01-03,-9999,0"), "missing values over the basin at lead 48 h"),
         (DAILY + "2020-01-01,2020-01-02,7,0\n", "line 8: .*another rain for the same time"),
         (DAILY.replace("rain", "wet"), r"state which is rain as rain_forecast\.variable"),
-        (DAILY.replace("issue_time", "made"), "no header row with the columns issue_time, time and rain"),
+        (DAILY.replace("issue_time", "made"), r"not have the columns issue_time.*rain_forecast\.columns"),
         ("issue_time,time,gauge,rain\n2020-01-01,2020-01-02,low,1\n", "no rows for gauge left, right"),
         ("issue_time,time,rain\n2020-01-02,2020-01-02,1\n", "no time after its issue_time"),
         ("issue_time,time,rain\n", "has a header but no rows"),

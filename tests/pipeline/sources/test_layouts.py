@@ -54,10 +54,12 @@ LONG_FORMS = {
     "a title in the words of a header": "Discharge at station 007 by date\n" + CLEAN,
     "day first": LONG.to_csv(index=False, date_format="%d/%m/%Y %H:%M"),
     "other names": CLEAN.replace("time,station,discharge", "Date Time,Gauge ID,Flow (m³/s)"),
-    "an unknown name for the values": CLEAN.replace("discharge", "Abfluss"),
+    "a German name for the values": CLEAN.replace("discharge", "Abfluss"),
     "more columns": LONG.assign(stage=9, note="x")[["note", "station", "stage", "discharge", "time"]].to_csv(),
     "two files joined": CLEAN + CLEAN,
-    "other stations": CLEAN + "whenever,7,much\n",
+    "other stations": CLEAN + "whenever,8,much\n",
+    "ids without their zeros": CLEAN.replace("007", "7.0"),
+    "values known by their units": CLEAN.replace("discharge", "Messung (m3/s)"),
     "absent rows": LONG.dropna().to_csv(index=False),
 }
 
@@ -121,11 +123,11 @@ def test_renaming_a_stations_file_changes_the_fingerprint_and_stating_a_default_
         (CLEAN.replace("discharge", "discharge (mm/d)"), {}, "says its units are mm/d, but"),
         (CLEAN.replace("Ab,22", ",22"), {}, "line 8: the id is empty"),
         (CLEAN.replace("Ab,22", "Ab.,22"), {}, r"line 8: the id ab\. is nearly Ab"),
-        (CLEAN.replace("007", "7"), {}, "no column for 007.*it has 7"),
+        (CLEAN.replace("007", "070"), {}, "no column for 007.*it has 070"),
         (CLEAN + "2020-03-12 22:00,007,9\n", {}, "duplicate stamps"),
-        (CLEAN.replace("time,station", "Zeit,Pegel"), {}, "found no header row"),
+        (CLEAN.replace("time,station", "Zeit,Pegel"), {}, "no column for 007.*basin.discharge.columns.id"),
         (CLEAN.replace("2020-03-12", "01/02/2020").replace("2020-03-13", "02/02/2020"), {}, "ambiguous.*dayfirst"),
-        ('{"features": [', {}, "USGS JSON.*truncated"),
+        ('{"features": [', {}, "JSON.*truncated"),
         ('{"error": "try later"}', {}, "does not have a time column"),
     ],
 )
@@ -181,6 +183,20 @@ def test_two_sensors_at_a_site_need_the_key_that_the_message_names(tmp_path):
     with pytest.raises(InputError, match=r"has 44_00060, 45_00060; state which.*variable"):
         read(file)
     assert_same(read(file, variable="45_00060"), IN_RDB)
+
+
+@pytest.mark.parametrize("cells", ["Dry\tP", "ZFl\tP", "\tP Dry", "-999999\tP,ZFL", "\tZEROFLOW"])
+def test_a_dry_bed_has_no_flow(tmp_path, cells):
+    assert read(saved(tmp_path, RDB.replace("Eqp\tP", cells)))["Ab"].iloc[0] == 0
+
+
+def test_two_spellings_of_a_short_id_may_be_two_stations_and_of_a_long_one_not(tmp_path):
+    text = CLEAN + "2020-03-13 02:00,7,9\n"
+    with pytest.raises(InputError, match=r"has the id 007, and .* has 7; .*state basin\.discharge\.ids\.007=007"):
+        read(saved(tmp_path, text), **STATED)
+    assert_same(read(saved(tmp_path, text), **STATED, ids={"007": "007"}), WIDE)
+    text = text.replace(",007,", ",05465000,").replace(",7,", ",5465000,")
+    assert read(saved(tmp_path, text), ["05465000"], **STATED).iloc[-1, 0] == 9
 
 
 @pytest.mark.parametrize("suffix", ["json", "csv", "parquet"])

@@ -58,6 +58,30 @@ FORMS = {
     "offset": spelled("%Y-%m-%dT%H:%M-06:00", TIMES - pd.Timedelta("6h")),
     "a zone column": spelled("%F %R,CDT", TIMES - pd.Timedelta("5h")).replace("time", "datetime,tz_cd"),
     "hour 24": CLEAN.replace("13 00:00", "12 24:00"),
+    "utf-16, as Excel's Unicode text": CLEAN.replace(",", "\t").encode("utf-16"),
+    "windows-1252": ("Abfluß in Köfering\n" + CLEAN.replace("Ab", "Ab (m³/s)")).encode("cp1252"),
+    "utf-8 that looks like windows-1252": "\x1b[32mKöf\n" + CLEAN.replace(",,", ",\N{MINUS SIGN}9999,"),
+    "an old Mac's line ends": CLEAN.replace("\n", "\r"),
+    "date and hour apart": spelled("%F,%-H").replace("time", "date,hour"),
+    "hours from 1 to 24": spelled("%Y%m%d,%-H").replace("13,0,", "12,24,").replace("time", "YYYYMMDD,HH"),
+    "clock without a colon": spelled("%d.%m.%Y,%H%M").replace("time", "Datum,Uhrzeit"),
+    "a spreadsheet's date beside the clock": spelled("%F 00:00:00,%T").replace("time", "date,time"),
+    "an hour beside whole stamps": spelled("%F %R,7").replace("time", "date,hour"),
+    "year, month, day and hour": spelled("%Y,%-m,%-d,%-H").replace("time", "Year,Month,Day,Hour"),
+    "clock as a number": spelled("%F,%-H00").replace("time", "date,hhmm"),
+    "dots and spaces": spelled("%d. %m. %Y %R"),
+    "day first in columns of floats": spelled("%-d.0,%-m.0,%Y.0,%-H.0,0").replace("time", "dd,mm,yyyy,hh,min"),
+    "unknown names for date and clock": spelled("%F,%R").replace("time", "päivä,kello"),
+    "year first, of two digits": spelled("%y-%m-%d %R"),
+    "day first, with a year of two digits": spelled("%d.%m.%y %R"),
+    "month names, with a year of two digits": spelled("%d-%b-%y %R"),
+    "ids without their zeros": CLEAN.replace("007", "7"),
+    "ids as floats": CLEAN.replace("007", "7.0"),
+    "another station beside the exact id": CLEAN.replace("time,", "time,7,").replace(":00,", ":00,99,"),
+    "rivers' names in brackets": CLEAN.replace("007", "007 (Posina)"),
+    "a header behind a #": "# exported today\n# " + CLEAN,
+    "a note that names a gauge": "station,id,007\nexported,2021-01-01,\n" + CLEAN,
+    "a row of remarks under the header": CLEAN.replace("Ab\n", "Ab\nUTC,Posina,Astico\n"),
 }
 
 
@@ -79,13 +103,22 @@ def test_a_table_as_users_save_it_gives_the_clean_values(tmp_path, form):
         (CLEAN.replace("2020-03-13 01:00", "43903"), {}, "line 5: '43903' is not a date"),
         (CLEAN.replace("01:00", "01:00 CST"), {}, "is not a date"),
         (spelled("%d/%m/%Y %H:%M", TIMES - pd.Timedelta("2D")), {}, "ambiguous.*basin.discharge.dayfirst"),
-        (CLEAN.replace("007", "7"), {}, "no column for 007"),
+        (CLEAN.replace("007", "070"), {}, "no column for 007"),
         (CLEAN.replace("Ab", "007"), {}, "two columns"),
-        ("", {}, "no header"),
+        ("", {}, "is empty"),
         ("date 007 Ab\n2020-01-01 1 2\n2020-01-02   2\n", {}, "line 3: has 2 fields"),
-        ("date,007,Ab\n20/01/13,1,2\n20/01/14,1,2\n", {"step_s": 86400}, "does not fit steps"),
         ("time,007,Ab\n", {}, "no rows"),
-        (CLEAN.encode("utf-16"), {}, "not UTF-8"),
+        (b"II*\0\x08\0\0\0", {}, "is no text"),
+        ("<!DOCTYPE html>\n<p>Try again later", {}, "is a web page"),
+        (CLEAN.replace("21.25", '"21.25'), {}, "line 3: opens a quote and does not close it"),
+        (CLEAN.replace("21.25", '"21,25"'), {}, "has a decimal comma, but .*'1.5' in column 007 has a point"),
+        (spelled("%R %d/%m/%Y"), {}, "is not a date.*time_format"),
+        (CLEAN, {"header_line": 9}, "has no headings on line 9"),
+        (CLEAN.replace("21.25", ">20"), {}, "'>20' in column ab is not a number"),
+        (CLEAN.replace("2020-03-12 22:00", "yesterday"), {}, "line 2: 'yesterday' is not a date"),
+        (CLEAN.replace("time", "from,to").replace("\n2", "\n2020-03-12,2"), {}, "both from and to.*columns.time"),
+        (CLEAN, {"columns": {"time": "when"}}, "has no column when, which basin.discharge.columns names"),
+        (CLEAN, {"time_format": "%d.%m.%Y"}, "line 2.*does not fit basin.discharge.time_format"),
         (CLEAN, {"timezone": None}, "state basin.discharge.timezone"),
         (CLEAN, {"units": "mm"}, "not units of discharge"),
         (CLEAN, {"units": None}, "units are not stated"),
@@ -108,6 +141,104 @@ def test_the_keys_that_messages_name_settle_the_doubt(tmp_path):
 def test_thousands_separators_that_leave_no_doubt_are_read(tmp_path, big, small):
     text = f"time;007;Ab\n2020-01-01 01:00;{small};{big}\n"
     assert read(tmp_path, text).iloc[0].tolist() == [0.25, 1200.5]
+
+
+@pytest.mark.parametrize(
+    ("cells", "units", "values"),
+    [
+        (["49.358", "51.200"], "l/s", [49.358, 51.2]),
+        (["1.234", "987"], "m3/s", [1234, 987]),
+    ],
+)
+def test_a_point_that_may_group_thousands_is_refused_until_the_mark_is_stated(tmp_path, cells, units, values):
+    text = f"time;007\n2020-01-01 01:00;{cells[0]}\n2020-01-01 02:00;{cells[1]}\n"
+    with pytest.raises(InputError, match=rf"line 2: '{cells[0]}'.*thousands point; state basin.discharge.decimal"):
+        read(tmp_path, text, ids=["007"], units=units)
+    assert read(tmp_path, text, ids=["007"], units=units, decimal=",")[0].tolist() == pytest.approx(values)
+
+
+@pytest.mark.parametrize(("other", "units", "first"), [("0.125", "l/s", 0.049358), ("51.200", "m3/s", 49.358)])
+def test_a_decimal_point_between_semicolons_is_read(tmp_path, other, units, first):
+    text = f"time;007\n2020-01-01 01:00;49.358\n2020-01-01 02:00;{other}\n"
+    assert read(tmp_path, text, ids=["007"], units=units).iloc[0, 0] == pytest.approx(first)
+
+
+@pytest.mark.parametrize(
+    ("cell", "name", "units", "value"),
+    [
+        ("<0,01", "discharge", "m3/s", 0.005),
+        ("< 0,2", "rain", "mm", 0.1),
+        ("Dry", "discharge", "m3/s", 0),
+        ("ZFl", "discharge", "m3/s", 0),
+        ("Dry", "temperature", "degC", np.nan),
+        ("Lücke", "discharge", "m3/s", np.nan),
+    ],
+)
+def test_words_and_limits_in_place_of_a_number(tmp_path, cell, name, units, value):
+    text = FORMS["semicolons and decimal commas"].replace("1,5", cell)
+    assert read(tmp_path, text, name, units=units).iloc[0, 0] == pytest.approx(value, nan_ok=True)
+
+
+@pytest.mark.parametrize(
+    "top",
+    [
+        "time,007 (l/s),Ab [m³/s]\n",
+        "time,007,Ab\n,l/s,m3/s\n",
+        "time,007,Ab\n,Posina,Astico\nUTC,[l/s],[m3/s]\n",
+        "Discharge in m3/s\ntime,007 (l/s),Ab\n",
+    ],
+)
+def test_each_column_has_the_units_that_stand_over_it(tmp_path, top):
+    text = CLEAN.replace("time,007,Ab\n", top)
+    np.testing.assert_allclose(read(tmp_path, text, units=None), np.array(VALUES) * [0.001, 1])
+    with pytest.raises(InputError, match="says its units are l/s, but"):
+        read(tmp_path, text)
+
+
+def daily(pattern, days):
+    return "date,007,Ab\n" + "".join(f"{day.strftime(pattern)},1,2\n" for day in days)
+
+
+@pytest.mark.parametrize(
+    ("pattern", "first", "last"),
+    [
+        ("%d/%m/%y", "1949-12-30", "1950-01-02"),
+        ("%d-%b-%y", "1949-12-30", "1950-01-02"),
+        ("%d.%m.%y", "1999-12-30", "2000-01-02"),
+        ("%d.%m.%y", "2004-01-01", "2004-01-20"),
+        ("%m/%d/%y", "2004-01-01", "2004-01-20"),
+        ("%y-%m-%d", "2020-01-13", "2020-01-20"),
+        ("%y/%m/%d", "1985-01-01", "1985-01-03"),
+        ("%d.%m.%Y 24:00", "2020-01-01", "2020-01-03"),
+    ],
+)
+def test_days_keep_their_century_and_their_order(tmp_path, pattern, first, last):
+    days = pd.date_range(first, last)
+    assert read(tmp_path, daily(pattern, days), step_s=86400).index.tolist() == days.tolist()
+
+
+def test_an_old_record_with_short_years_is_not_split_between_centuries(tmp_path):
+    days = pd.date_range("1915-01-13", "1915-01-31").union(pd.date_range("1955-01-13", "1955-01-31"))
+    assert read(tmp_path, daily("%d/%m/%y", days), step_s=86400).dropna().index.tolist() == days.tolist()
+
+
+def test_a_mistyped_date_does_not_turn_the_others_round(tmp_path):
+    text = daily("%d/%m/%y", pd.date_range("2020-02-13", periods=9)).replace("21/02", "31/02")
+    with pytest.raises(InputError, match="line 10: '31/02/20' is not a date"):
+        read(tmp_path, text, step_s=86400)
+
+
+def test_one_day_with_a_short_year_needs_its_format(tmp_path):
+    text = "time,007,Ab\n20-01-13 01:00,1,2\n20-01-13 02:00,1,2\n"
+    with pytest.raises(InputError, match=r"year may come first or last; state basin\.discharge\.time_format"):
+        read(tmp_path, text)
+    assert read(tmp_path, text, time_format="%y-%m-%d %H:%M").index[0] == pd.Timestamp("2020-01-13 01:00")
+
+
+def test_the_encoding_of_a_long_file_is_told_by_its_start(tmp_path):
+    text = CLEAN.replace("Ab", "Köfering") + f"# {'äöü' * 1000}\n" * 400
+    for encoding in ("utf-8", "utf-16", "cp1252"):
+        np.testing.assert_array_equal(read(tmp_path, text.encode(encoding), ids=["007", "Köfering"]), VALUES)
 
 
 def test_gzip_is_read_and_a_cut_one_refused(tmp_path):
@@ -139,6 +270,10 @@ def test_the_hour_that_autumn_repeats_becomes_two_hours(tmp_path):
     table = read(tmp_path, spelled("%F %R", utc.tz_localize("UTC").tz_convert("Europe/Rome")), timezone="Europe/Rome")
     assert table.index.tolist() == utc.tolist()
     np.testing.assert_array_equal(table, VALUES)
+
+
+def test_a_heading_may_say_that_its_times_are_utc(tmp_path):
+    assert read(tmp_path, CLEAN.replace("time", "Time (UTC)"), timezone=None).index.tolist() == TIMES.tolist()
 
 
 def test_start_stamps_move_to_the_end_of_their_step(tmp_path):
@@ -192,6 +327,7 @@ def gauges(tmp_path, text, **options):
     [
         GAUGES,
         GAUGES.replace("area_km2,downstream_id", "Area (km²),Downstream ID"),
+        GAUGES.replace(",02\n", ",2\n").replace(",03\n", ",3.0\n"),
         "My gauges\n\n" + GAUGES.upper().replace(",", ";").replace(".", ","),
     ],
 )
@@ -201,6 +337,14 @@ def test_gauge_ids_keep_their_zero(tmp_path, text):
         ("02", 8.75, 45.5, 0, "03"),
         ("03", 9, 46, 30, ""),
     ]
+
+
+def test_a_gauge_table_with_other_headings_is_described_by_columns(tmp_path):
+    text = GAUGES.replace("id,lon,lat,area_km2", "Nummer,Länge,Breite,area_gages2")
+    columns = {"id": "Nummer", "lon": "Länge", "lat": "Breite"}
+    with pytest.raises(InputError, match=r"state basin\.gauges\.columns\.area_km2=area_gages2"):
+        gauges(tmp_path, text, columns=columns)
+    assert gauges(tmp_path, text, columns=columns | {"area_km2": "4"}) == gauges(tmp_path, GAUGES)
 
 
 def test_links_pass_over_an_excluded_gauge(tmp_path):

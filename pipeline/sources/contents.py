@@ -1,0 +1,167 @@
+"""What a series table holds: which rows are of the wanted quantity, and what its notes say of its values."""
+
+import re
+from collections.abc import Callable
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.conf.section import SeriesTable
+from pipeline.errors import InputError
+from pipeline.sources.headings import (
+    FLOWS,
+    IDS,
+    LEVEL_WORDS,
+    looks_like_units,
+    mentions,
+    name_and_units,
+    names_quantity,
+    numbered,
+)
+from pipeline.sources.ids import without_zeros
+from pipeline.sources.names import plain
+from pipeline.sources.rows import Condition, RowTable
+
+_PARAMETER_HEADING = re.compile(
+    r"(par(a)?m(eter|ètre)?|variable|element|measure|quantity|observed_property|grandeur|messgröße|kenngröße)(_.*)?"
+)
+_LEVEL = re.compile(rf"(?:^|_)({LEVEL_WORDS})(?:_|$)")
+_LENGTH = re.compile(r"[cm]?m|ft|feet|masl|m [üa]\..*", re.IGNORECASE)
+
+# The notes of GRDC, Australia's BoM, Britain's NRFA, Austria's eHYD, the German states, and ZRXP files.
+_AFTER_KEY = r"[ \t.:;,=\"]+"
+_STATION = re.compile(
+    rf"(?:(?:GRDC-No|station[_ ,](?:no|id|number)|stationsnummer|HZB-Nummer|Messstellen-Nr){_AFTER_KEY}|\bSANR)(\w+)",
+    re.IGNORECASE,
+)
+_UNITS = re.compile(
+    rf"(?:(?<![a-z])(?:units?(?:symbol| of measure)?|einheit|unité){_AFTER_KEY}|\bCUNIT)([^;,|\"\t\n]+)", re.IGNORECASE
+)
+_NODATA = re.compile(
+    rf"(?:(?:fehlwerte?|nodata|missing values?(?: are indicated by)?){_AFTER_KEY}|\bRINVAL)"
+    r"((?:-\d+|9{3,})(?:\.\d+)?)",  # any other number may be a count of the gaps
+    re.IGNORECASE,
+)
+_FLOW_UNITS = r"m[3³]/s|l/s|ft[3³]/s|cfs|cumecs?"
+_UNITS_IN_TITLE = dict.fromkeys(FLOWS, _FLOW_UNITS) | {"rain": r"(?:0\.1 |1/10 )?mm(?:/\w+)?|inches"}
+
+
+def choose_stated_rows(table: RowTable, settings: SeriesTable, key: str) -> None:
+    for heading, wanted in settings.where.items():
+        column = numbered(table.columns, heading)
+        if column is None:
+            raise InputError(f"{table.path}: has no column {heading}, which {key}.where names")
+        table.conditions.append(Condition(column, _equal_to(wanted), f"{heading}={wanted}"))
+
+
+def choose_rows(table: RowTable, quantity: str, settings: SeriesTable, key: str, is_named: bool) -> None:
+    """Leave out the rows that fail `settings.where`, and those of another parameter.
+
+    `is_named` says that the heading of the values names the quantity.
+    """
+    choose_stated_rows(table, settings, key)
+    column = _parameter_column(table, quantity, is_named)
+    if column is None or any(condition.column == column for condition in table.conditions):
+        return
+    # The Water Survey of Canada numbers discharge 1 in its archive, and 47 in its recent data.
+    is_canadian = {"param", "sym"} <= set(table.columns) or plain(table.columns[column]) == "parameter_paramètre"
+    codes = ("1", "47") if is_canadian and quantity in FLOWS else ()
+
+    def is_wanted(cell: str) -> bool:
+        return cell in codes or _stands_for(cell, quantity)
+
+    advice = f"; state which is {quantity} as {key}.where.{plain(table.columns[column])}"
+    table.conditions.append(Condition(column, is_wanted, quantity, advice))
+
+
+def _equal_to(wanted: str) -> Callable[[str], bool]:
+    return lambda cell: without_zeros(cell) == without_zeros(wanted)
+
+
+def _parameter_column(table: RowTable, quantity: str, is_named: bool) -> int | None:
+    """By cells such as `flow` and `stage`, or `Q` and `H`; failing that, by its heading."""
+    by_heading = []
+    for column, heading in enumerate(map(plain, table.columns)):
+        has_heading = not is_named and bool(_PARAMETER_HEADING.fullmatch(heading))
+        if heading in IDS or re.search(r"(^|_)(units?|flag|quality|remarks?|comments?|notes?)($|_)", heading):
+            continue
+        cells = {cell.lower() for cell in table.sample[:, column].tolist()}
+        if cells and all(cell[:1].isalpha() for cell in cells):
+            words = [cell for cell in cells if len(cell) > 1]
+            if (has_heading or quantity in FLOWS) and any(_stands_for(word, quantity) for word in words):
+                return column
+            if quantity in FLOWS and (any(map(_stands_for_level, words)) or cells <= {"q", "h", "w"}):
+                return column
+        if has_heading:
+            by_heading.append(column)
+    return by_heading[0] if by_heading else None
+
+
+def _stands_for(cell: str, quantity: str) -> bool:
+    """`Daily mean flow` does, and `flow velocity` does not."""
+    last_word = plain(name_and_units(cell)[0]).rpartition("_")[2]
+    return names_quantity(cell, quantity) or (len(last_word) > 2 and names_quantity(last_word, quantity))
+
+
+def _stands_for_level(cell: str) -> bool:
+    return bool(re.search(f"(^|_)({LEVEL_WORDS}|level)$", plain(name_and_units(cell)[0])))
+
+
+def column_units(table: RowTable, column: int, quantity: str, is_named: bool) -> str | None:
+    """From the row under its heading, from its heading, or from the notes above."""
+    in_heading = name_and_units(table.headings[column])[1]
+    if column in table.units_below:
+        return table.units_below[column]
+    if in_heading and (is_named or looks_like_units(in_heading)):
+        return in_heading
+    return _units_in_notes(table.notes, quantity, is_named)
+
+
+def _units_in_notes(notes: str, quantity: str, is_named: bool) -> str | None:
+    notes = notes.replace("m\N{REPLACEMENT CHARACTER}/s", "m3/s")  # as a download in the wrong encoding leaves it
+    own_kind = _UNITS_IN_TITLE.get(quantity)
+    found = {units.strip(" []") for units in _UNITS.findall(notes)}
+    if is_named:  # the table may hold other quantities too
+        found = {units for units in found if own_kind and re.fullmatch(own_kind, units, re.IGNORECASE)}
+    found = set(filter(looks_like_units, found))
+    if own_kind and not found:
+        titles = "\n".join(line for line in notes.splitlines() if mentions(line, quantity))
+        # A title that names other units too may tell of a conversion.
+        if re.search(rf"(?:[(\[]|\bin |\ben )(?:{own_kind})(?!\w)", titles, re.IGNORECASE):
+            found = set(re.findall(rf"(?<!\w)(?:{own_kind})(?!\w)", titles, re.IGNORECASE))
+    return found.pop() if len(found) == 1 else None
+
+
+def station_in_notes(table: RowTable) -> str | None:
+    match = _STATION.search(table.notes)
+    return match[1] if match else None
+
+
+def without_noted_gaps(table: RowTable, values: np.ndarray) -> np.ndarray:
+    """NaN for the code that the notes give for a missing value."""
+    codes = [float(code) for code in _NODATA.findall(table.notes)]
+    return np.where(np.isin(values, codes), np.nan, values) if codes else values
+
+
+def is_flow_units(units: str | None) -> bool:
+    return bool(re.fullmatch(f"{_FLOW_UNITS}|cms|m3s|m3 s-1", units or "", re.IGNORECASE))
+
+
+def refuse_water_level(path: Path, name: str, notes: str, units: str | None, stated: str | None, key: str) -> None:
+    """For flows whose own `name` does not say that they are flows. `units` are the file's, `stated` the user's."""
+    if is_flow_units(units):
+        return
+    if units and _LENGTH.fullmatch(units) and not units == stated == "mm":
+        advice = f"; if they are depths of runoff, state {key}.units as mm" if units == "mm" else ""
+        raise InputError(f"{path}: its values are in {units}, so they are water levels and not discharge{advice}")
+    words = plain(f"{name} {path.stem} {notes}")
+    # The bare word is too common for notes, and for a name such as catchment_level_data.csv.
+    bare = re.search(r"(?:^|_)(levels?|height|niveau)(?:_|$)", plain(name)) or re.search(
+        r"(?:^|\d_)(levels?)(?:_[^_]*\d|$)", plain(path.stem)
+    )
+    level = _LEVEL.search(words) or bare
+    if level and not mentions(words, "discharge"):
+        raise InputError(
+            f"{path}: speaks of water level ({level[1]}) and not of discharge; "
+            "if it does hold discharge, put that word in its name or its title"
+        )

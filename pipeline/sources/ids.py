@@ -1,0 +1,50 @@
+"""Matching the ids in a file to the basin's, after a spreadsheet or pandas has taken them for numbers."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+
+def without_decimals(station: str) -> str:
+    """pandas saves 202 as 202.0 in a column that has gaps."""
+    return station.removesuffix(".0") if re.fullmatch(r"\d+\.0", station) else station
+
+
+def id_key(station: str) -> str:
+    """What is left of an id without the differences that never matter."""
+    return without_decimals(unicodedata.normalize("NFC", station).lower().removeprefix("usgs-"))
+
+
+def without_zeros(station: str) -> str:
+    key = id_key(station)
+    return (key.lstrip("0") or "0") if key.isdecimal() else key
+
+
+class IdIndex:
+    """Finds an id's place in a list. Leading zeros count only where they tell two ids apart, and in `exact` ids."""
+
+    def __init__(self, ids: Iterable[str], exact: Collection[str] = ()) -> None:
+        self.ids = list(ids)
+        self._by_key = {id_key(station): index for index, station in enumerate(self.ids)}
+        self._by_number: dict[str, int | None] = {}
+        for index, station in enumerate(self.ids):
+            is_shared = without_zeros(station) in self._by_number
+            self._by_number[without_zeros(station)] = None if is_shared or station in exact else index
+
+    def find(self, station: str) -> int | None:
+        if self.is_exact(station):
+            return self._by_key[id_key(station)]
+        return self._by_number.get(without_zeros(station))
+
+    def is_exact(self, station: str) -> bool:
+        return id_key(station) in self._by_key
+
+    def find_each(self, stations: list[str]) -> dict[int, int]:
+        """Places here by places in `stations`, which are all different stations: beside 007, a 7 is another one."""
+        taken = {self.find(station) for station in stations if self.is_exact(station)}
+        found = {}
+        for place, station in enumerate(stations):
+            index = self.find(station)
+            if index is not None and (self.is_exact(station) or index not in taken):
+                found[place] = index
+        return found

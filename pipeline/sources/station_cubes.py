@@ -1,0 +1,94 @@
+"""Station series in NetCDF or Zarr: a variable along time, or along time and station."""
+
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from pipeline.conf.series import Source
+from pipeline.errors import InputError
+from pipeline.sources import contents, cubes
+from pipeline.sources.headings import FLOWS, IDS, find, mentions, value_columns
+from pipeline.sources.ids import IdIndex, id_key
+from pipeline.sources.long import LongReader, StationPart
+from pipeline.sources.paths import is_zarr
+
+_ID_NAMES = (*IDS, "basin", "basin_id", "stations", "nstations", "station_name", "basin_name")
+
+
+def is_cube(path: Path) -> bool:
+    return path.suffix.lower() in (".nc", ".nc4", ".cdf") or is_zarr(path)
+
+
+def station_parts(path: Path, long: LongReader, ids: IdIndex, name: str, source: Source, key: str) -> list[StationPart]:
+    with cubes.open_dataset(path) as file:
+        time = _time_dimension(path, file)
+        data = _variable(path, file, time, name, source, key)
+        across = [str(dim) for dim in data.dims if dim != time and data.sizes[dim] > 1]
+        if len(across) > 1:
+            raise InputError(f"{path}: {data.name} runs along {' and '.join(across)}; a series has only stations")
+        stations = _stations(path, file, across, source, key)
+        if stations is None:
+            stations = [long.station_of_file(path, None)]
+        found = ids.find_each(stations)
+        long.others.update(id_key(station) for place, station in enumerate(stations) if place not in found)
+        if not found:
+            return []
+        if across:
+            data = data.isel({across[0]: list(found)})
+        values = data.transpose(..., time).to_numpy().reshape(len(found), -1)
+        stamps = cubes.cube_stamps(path, file, data[time], source)
+    units = data.attrs.get("units")
+    return [
+        StationPart(path, stamps, units, [index], [stations[place]], own)
+        for (place, index), own in zip(found.items(), values, strict=True)
+    ]
+
+
+def _time_dimension(path: Path, file: xr.Dataset) -> str:
+    times = [str(dim) for dim in file.dims if file[dim].dtype.kind == "M"]
+    if len(times) != 1 or not file.sizes[times[0]] or np.isnat(file[times[0]].values).any():
+        raise InputError(f"{path}: needs one dimension of times, with CF units on the standard calendar")
+    return times[0]
+
+
+def _variable(path: Path, file: xr.Dataset, time: str, name: str, source: Source, key: str) -> xr.DataArray:
+    """A file's only variable is not taken on trust: it may hold water levels."""
+    held = [data for data in file.data_vars.values() if time in data.dims and data.dtype.kind in "fiu"]
+    found = [held[at] for at in value_columns([str(data.name).lower() for data in held], name, source.variable)]
+    if not found and not source.variable:
+        found = [data for data in held if mentions(_description(data), name)]
+    if len(found) != 1:
+        listed = ", ".join(str(data.name) for data in found or held)
+        raise InputError(f"{path}: holds {listed}; state which is {name} as {key}.variable, if any is")
+    (data,) = found
+    if name in FLOWS and not mentions(str(data.name), name):
+        contents.refuse_water_level(path, "", _description(data), data.attrs.get("units"), source.units, key)
+    return data
+
+
+def _description(data: xr.DataArray) -> str:
+    # CF's standard name for discharge does not use the word.
+    standard = data.attrs.get("standard_name", "").replace("water_volume_transport_in_river_channel", "discharge")
+    return f"{data.name} {standard} {data.attrs.get('long_name', '')}"
+
+
+def _stations(path: Path, file: xr.Dataset, across: list[str], source: Source, key: str) -> list[str] | None:
+    """The ids, or None for one station that the file does not name."""
+    labels = [
+        file[name]
+        for name, variable in file.variables.items()
+        if [dim for dim in variable.dims if file.sizes[dim] > 1] == across
+    ]
+    names = [str(label.name) for label in labels]
+    marked = [at for at, label in enumerate(labels) if label.attrs.get("cf_role") == "timeseries_id"]
+    if "id" in source.columns:
+        chosen = find(names, [source.columns["id"].lower()])
+    else:
+        chosen = marked[0] if marked else find(names, [*_ID_NAMES, *across])
+    if chosen is None:
+        if not across:
+            return None
+        raise InputError(f"{path}: has {', '.join(names) or 'no ids'} by station; state the ids as {key}.columns.id")
+    cells = labels[chosen].to_numpy().ravel().tolist()
+    return [(cell.decode(errors="replace") if isinstance(cell, bytes) else str(cell)).strip() for cell in cells]
