@@ -16,6 +16,7 @@ Tensor dimensions have the same names everywhere:
 
 # Classes are named as text, so that commands which need no model do not import torch.
 REGISTRY = {
+    "routed": "models.routed.model:Routed",
     "hydrogat": "models.hydrogat.model:HydroGat",
     "hydrogat_stream": "models.hydrogat_stream.model:HydroGatStream",
     "pestgcn": "models.pestgcn.model:PestGcn",

@@ -6,7 +6,7 @@ import torch
 from torch import Tensor, nn
 
 from models import QUANTILES
-from models.interface import Batch, Error, Forecast, SampleSpec, Shape, TrainingData
+from models.interface import Batch, Error, Forecast, Network, SampleSpec, Shape, TrainingData
 from models.settings import ModelSettings
 
 # Of the quantiles' pinball loss, beside the point forecast's error.
@@ -52,6 +52,21 @@ class Model(nn.Module):
             too_high = forecast.quantiles - batch.target[..., None]
             each = each + PINBALL_WEIGHT * pinball(too_high.movedim(-1, 0))
         return (each * batch.weight).sum()
+
+    # For the flow between the gauges:
+
+    @property
+    def knows_the_river(self) -> bool:
+        """Whether it has `at_nodes` and `travel_hours`."""
+        return False
+
+    def at_nodes(self, batch: Batch, nodes: Tensor) -> Tensor:
+        """The forecast (batch, issues, nodes, future) in m3/s at some nodes. At a gauge's node it is the gauge's."""
+        raise NotImplementedError
+
+    def travel_hours(self, network: Network) -> Tensor:
+        """(nodes, 2): the mean time from each node to its outlet, at low flow and in a flood."""
+        raise NotImplementedError
 
     # For the report:
 

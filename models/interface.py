@@ -24,6 +24,8 @@ class Shape:
     past: int  # basin.window.past
     future: int  # basin.window.future
     no_rain: float  # a step without rain, scaled
+    # What 1 of each scaled channel is in physical units; None if train.scaling=log, which has no such factor.
+    channel_units: tuple[float, ...] | None
     # A weight that is sized by these two belongs in `Model.tied_weights`.
     nodes: int
     gauges: int
@@ -36,10 +38,12 @@ class SampleSpec:
 
     history: int  # steps up to and with the first issue time
     issues: int = 1  # consecutive issue times
-    forcing_at: Literal["nodes", "catchments"] = "nodes"  # a catchment has the mean weather, and the sum of inflows
+    # A catchment or a zone has the mean of its weather, and the sum of its inflows.
+    forcing_at: Literal["nodes", "catchments", "zones"] = "nodes"
     ahead: tuple[str, ...] = ("rain",)  # the channels to read after the last issue time, from `Shape.known_ahead`
-    ahead_at: Literal["nodes", "catchments", "gauge_nodes"] = "catchments"
+    ahead_at: Literal["nodes", "catchments", "zones", "gauge_nodes"] = "catchments"
     outages: float = 0  # the chance that training hides a gauge's flow from the inputs, for part or all of a sample
+    zones: Callable[["Network"], Tensor] | None = None  # gives each node's zone, numbered from 0
 
 
 @dataclass(frozen=True, eq=False)
@@ -50,10 +54,15 @@ class Network:
     gauge_node: Tensor  # (gauges,)
     gauge_downstream: Tensor  # (gauges,) the catchment edges, as gauge indices
     to_outlet_km: Tensor  # (nodes,) along the river
+    area_km2: Tensor  # (nodes,) each node's own
+    position_km: Tensor  # (nodes, 3) from the Earth's centre; NaN if unknown
     catchments: Tensor  # (gauges, nodes) each node's share of each catchment's area
     terrain: Tensor  # (nodes, 4) drained area, reach length, elevation and slope, standardised
     flow_statistics: Tensor  # (gauges, 3) area, mean flow per area and its variability, as logarithms of order one
     no_flow: Tensor  # (gauges,) a discharge of zero, scaled
+    flow_unit_m3s: Tensor  # (gauges,) what 1 of scaled discharge is, unless train.scaling=log
+    has_record: Tensor  # (gauges,) whether training saw any discharge there
+    mean_forcing: Tensor  # (nodes, channels) the training period's mean, scaled
     # The basin file's attributes: [..., 0] is the standardised value, and [..., 1] is 1 where it is missing.
     node_attributes: Tensor  # (nodes, attributes, 2)
     gauge_attributes: Tensor  # (gauges, attributes, 2) of whole catchments
@@ -88,6 +97,7 @@ class Batch:
 
     network: Network
     issued: Tensor  # (issues,) the issue times, as indices into the steps
+    time_of_year: Tensor  # (batch,) of the first step, from 0 to 1
     forcing: Tensor  # (batch, steps, places, channels); where it is missing, the training period's mean
     forcing_known: Tensor  # the same shape: false where it is missing
     ahead: Tensor  # (batch, future, places, `SampleSpec.ahead`), after the last step

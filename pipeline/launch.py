@@ -163,8 +163,11 @@ def _check(stages: list[str], settings: Settings, arguments: list[str], ranks: i
     if stages[0] == "preprocess":
         if settings.model.physics and not settings.basin.runoff.enabled:
             raise InputError("basin.runoff.enabled=false: the model reads its channels; add model.physics=false")
-        batch = settle_run(settings, ranks, earlier).train.batch
-        cli.say(f"{settings.run_folder}: {ranks} ranks, batch {batch}; preprocessing settles the steps per epoch")
+        batch = settle_run(settings, 1, ranks, earlier).train.batch  # more gauges can only make it smaller
+        at_most = "at most " if settings.train.epoch_steps == "auto" and not settings.train.batch else ""
+        cli.say(
+            f"{settings.run_folder}: {ranks} ranks, batch {at_most}{batch}; preprocessing settles the steps per epoch"
+        )
         return
     plan = plan_run(settings, prepared_for(settings), Group(0, ranks, CPU), earlier)
     _let_ranks_import(settings.train.loss)

@@ -23,6 +23,7 @@ SIZES = {
     "100k": (100_000, 180),
 }  # nodes, gauges
 RIVER_NODES = 15  # a gauge drains at least so many
+CELL_KM = 4
 STEP_S = 3600
 FITTED_STEPS = 200
 
@@ -30,14 +31,14 @@ FITTED_STEPS = 200
 def random_basin(nodes: int, gauges: int, seed: int = 0) -> Network:
     """Grow a D8 tree from its outlet, node 0, in a strip; put gauges at the outlet and on random rivers."""
     rng, half_width = np.random.default_rng(seed), round(math.sqrt(nodes / 12))
-    taken: set[tuple[int, int]] = set()
+    taken: dict[tuple[int, int], None] = {}  # in the order of the nodes
     below: list[int] = []
     frontier = [(0.0, (0, 0), -1)]
     while len(below) < nodes:
         cost, (row, col), parent = heapq.heappop(frontier)
         if (row, col) in taken:
             continue
-        taken.add((row, col))
+        taken[row, col] = None
         below.append(parent)
         for cell in ((row + down, col + across) for down in (-1, 0, 1) for across in (-1, 0, 1)):
             if cell not in taken and cell[0] >= 0 and abs(cell[1]) <= half_width:
@@ -51,17 +52,24 @@ def random_basin(nodes: int, gauges: int, seed: int = 0) -> Network:
     links = np.where(sites == 0, -1, first_gauge[downstream[sites]])
 
     in_catchment = np.arange(nodes)[:, None] == sites
+    to_outlet_km = np.zeros(nodes)
     for node in range(1, nodes):
+        to_outlet_km[node] = to_outlet_km[downstream[node]] + CELL_KM
         in_catchment[node] |= in_catchment[downstream[node]]
     return Network(
         downstream=torch.as_tensor(downstream),
         gauge_node=torch.as_tensor(sites),
         gauge_downstream=torch.as_tensor(links),
-        to_outlet_km=torch.rand(nodes),
+        to_outlet_km=torch.tensor(to_outlet_km),
+        area_km2=torch.full((nodes,), CELL_KM**2.0),
+        position_km=CELL_KM * torch.tensor([(*cell, 0.0) for cell in taken]),
         catchments=torch.tensor((in_catchment / in_catchment.sum(0)).T, dtype=torch.float32),
         terrain=torch.randn(nodes, 4),
         flow_statistics=torch.randn(gauges, 3),
         no_flow=torch.zeros(gauges),
+        flow_unit_m3s=torch.tensor(0.01 * CELL_KM**2 * drained[sites], dtype=torch.float32),
+        has_record=torch.ones(gauges, dtype=torch.bool),
+        mean_forcing=torch.rand(nodes, 1),
         node_attributes=torch.zeros(nodes, 0, 2),
         gauge_attributes=torch.zeros(gauges, 0, 2),
     )
@@ -89,6 +97,7 @@ def random_model(settings: ModelSettings, network: Network, window: Window) -> M
             past=window.past,
             future=window.future,
             no_rain=0.0,
+            channel_units=(0.25,),
             nodes=nodes,
             gauges=gauges,
             fitted=finding.model_class(settings.name).fit(settings, data),
@@ -102,13 +111,17 @@ def random_batch(model: Model, network: Network, samples: int) -> Batch:
     layout = Layout(spec.history, spec.issues, shape.future)
     issued = layout.issue_offsets(thinned=True) - layout.first_step(np.array(0))
     gauges, nodes = network.catchments.shape
-    forcing = torch.rand(samples, layout.steps, nodes if spec.forcing_at == "nodes" else gauges, len(shape.channels))
-    ahead = torch.rand(samples, shape.future, nodes if spec.ahead_at == "nodes" else gauges, len(spec.ahead))
+    places = {"nodes": nodes, "catchments": gauges, "gauge_nodes": gauges}
+    if spec.zones:
+        places["zones"] = int(spec.zones(network).max()) + 1
+    forcing = torch.rand(samples, layout.steps, places[spec.forcing_at], len(shape.channels))
+    ahead = torch.rand(samples, shape.future, places[spec.ahead_at], len(spec.ahead))
     discharge = torch.rand(samples, layout.steps, gauges)
     target = torch.rand(samples, len(issued), gauges, shape.future)
     return Batch(
         network=network,
         issued=torch.as_tensor(issued),
+        time_of_year=torch.rand(samples),
         forcing=forcing,
         forcing_known=torch.tensor(True).expand(forcing.shape),
         ahead=ahead,

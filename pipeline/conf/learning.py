@@ -14,15 +14,15 @@ MOST_EPOCHS = 1_000_000
 
 class Train(Section):
     epochs: int = Field(default=20, gt=0, le=MOST_EPOCHS)
-    """Each ends with a validation and a checkpoint."""
-    epoch_steps: PositiveInt | None = 100
-    """Most optimiser steps in an epoch, spread evenly over the period; null takes every window."""
+    """Each ends with a validation and a checkpoint. Raise it to go on with a finished run."""
+    epoch_steps: PositiveInt | Literal["auto"] | None = 100
+    """Most optimiser steps in an epoch, spread evenly; `auto` goes by the amount of data, null takes every window."""
     stride: PositiveInt = 1
     """Take every n-th issue time."""
     order: Literal["random", "sequential"] = "random"
     """Order of the windows within a lane."""
     batch: int | None = Field(default=None, gt=0, le=MOST_BATCH)
-    """Global batch, a multiple of the ranks; by default the least from 8 up, or for `paper` 8 per rank."""
+    """Global batch, a multiple of the ranks; by default 8 (less for many gauges if epoch_steps=auto), or more."""
     micro_batch: PositiveInt | None = None
     """Most samples in one pass; by default what a trial pass shows to fit the device."""
     loss: str = Field(default="mse", json_schema_extra={"enum": list(LOSSES)})

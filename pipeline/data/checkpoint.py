@@ -127,6 +127,7 @@ def _upgrade_version_2(stored: dict[str, Any]) -> None:
         stored["model"] = {f"module.{key}": value for key, value in stored["model"].items()}
     scalers = stored["scalers"]
     scalers["attributes"] = {}
+    scalers["has_record"] = torch.ones(len(scalers["mean_discharge"]), dtype=torch.bool)  # no model of then reads it
     scalers["mean_forcing"] = {
         channel: torch.tensor(Scale.from_state(scale).invert(np.zeros(1)))
         for channel, scale in scalers["forcing"].items()

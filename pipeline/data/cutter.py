@@ -15,6 +15,7 @@ from pipeline.data.forcing_cache import ForcingCache, Record, Scaled
 from pipeline.data.ready_model import ReadyModel
 
 T = TypeVar("T")
+YEAR_S = 365.2425 * 86_400
 
 
 class Cutter:
@@ -60,6 +61,7 @@ class Cutter:
         return Batch(
             network=self._ready.network,
             issued=torch.as_tensor(issued),
+            time_of_year=_floats(first_steps * self._ready.model.shape.step_s / YEAR_S % 1),
             forcing=torch.from_numpy(past.values),
             forcing_known=_mask(past),
             ahead=torch.from_numpy(ahead.values),

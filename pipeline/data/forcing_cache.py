@@ -43,15 +43,29 @@ class Scaled:
 class Channels:
     """Takes physical values at the nodes to what a model asks for."""
 
-    def __init__(self, graph: BasinGraph, scaler: Scaler, spec: SampleSpec, inflows: tuple[str, ...]) -> None:
+    def __init__(
+        self,
+        graph: BasinGraph,
+        scaler: Scaler,
+        spec: SampleSpec,
+        inflows: tuple[str, ...],
+        zones: np.ndarray | None = None,
+    ) -> None:
         self.names = tuple(scaler.forcing)
         self.nodes = len(graph.downstream)
         self._scaler = scaler
         self._spec = spec
         self._inflows = inflows
         self._gauge_node = graph.gauges.node
-        self._area_shares = sparse.csr_array(graph.catchment_weights())
-        self._in_catchment = self._area_shares.sign()
+        # Each node's share of the area of each place.
+        self._area_shares = {}
+        if {spec.forcing_at, spec.ahead_at} & {"catchments", "gauge_nodes"}:
+            self._area_shares["catchments"] = self._area_shares["gauge_nodes"] = sparse.csr_array(
+                graph.catchment_weights()
+            )
+        if zones is not None:
+            shares = graph.area_km2 / np.bincount(zones, graph.area_km2)[zones]
+            self._area_shares["zones"] = sparse.csr_array((shares, (zones, np.arange(self.nodes))))
 
     def scaled(self, physical: dict[str, np.ndarray]) -> tuple[Scaled, Scaled]:
         """From (steps, nodes) by name, with NaN where missing, to the model's inputs up to an issue time and ahead."""
@@ -62,7 +76,7 @@ class Channels:
         return past, self._at(spec.ahead_at, spec.ahead, physical)
 
     def _at(self, where: str, names: tuple[str, ...], physical: dict[str, np.ndarray]) -> Scaled:
-        places = self.nodes if where == "nodes" else len(self._gauge_node)
+        places = self.nodes if where == "nodes" else self._area_shares[where].shape[0]
         values = np.empty((len(physical["rain"]), places, len(names)), np.float32)
         known = np.ones(values.shape, bool)
         for channel, name in enumerate(names):
@@ -78,8 +92,8 @@ class Channels:
         if where == "nodes":
             return at_nodes
         if name in self._inflows:  # a gauge gets all that enters above it, whichever rain it gets
-            return at_nodes @ self._in_catchment.T
-        return at_nodes[:, self._gauge_node] if where == "gauge_nodes" else at_nodes @ self._area_shares.T
+            return at_nodes @ self._area_shares[where].sign().T
+        return at_nodes[:, self._gauge_node] if where == "gauge_nodes" else at_nodes @ self._area_shares[where].T
 
 
 class ForcingCache:

@@ -11,6 +11,7 @@ from pipeline.terrain.graph import BasinGraph
 TYPICAL_AREA_KM2 = 300
 MM_PER_DAY_OF_M3S_PER_KM2 = 86.4
 MOST_DEVIATIONS = 3
+EARTH_RADIUS_KM = 6371
 
 
 def network_of(graph: BasinGraph, scaler: Scaler | None = None) -> Network:
@@ -18,22 +19,39 @@ def network_of(graph: BasinGraph, scaler: Scaler | None = None) -> Network:
     gauges = len(graph.gauges.node)
     if scaler is None:
         flow_statistics = np.full((gauges, 3), np.nan)
-        no_flow = np.full(gauges, np.nan)
+        no_flow = flow_unit_m3s = np.full(gauges, np.nan)
+        has_record = np.zeros(gauges, bool)
+        mean_forcing = np.empty((len(graph.downstream), 0))
     else:
         flow_statistics = _flow_statistics(graph.gauges.area_km2, scaler)
         no_flow = scaler.discharge.apply(np.zeros(gauges))
+        flow_unit_m3s = scaler.discharge.span
+        has_record = scaler.has_record
+        means = [scale.apply(scaler.mean_forcing[name]) for name, scale in scaler.forcing.items()]
+        mean_forcing = np.column_stack([np.broadcast_to(mean, len(graph.downstream)) for mean in means])
     return Network(
         downstream=torch.as_tensor(graph.downstream),
         gauge_node=torch.as_tensor(graph.gauges.node),
         gauge_downstream=torch.as_tensor(graph.gauges.downstream),
         to_outlet_km=torch.as_tensor(graph.attributes["to_outlet_km"]),
+        area_km2=_floats(graph.area_km2),
+        position_km=_floats(position_km(graph.lon, graph.lat)),
         catchments=_floats(graph.catchment_weights()),
         terrain=_floats(_terrain(graph)),
         flow_statistics=_floats(flow_statistics),
         no_flow=_floats(no_flow),
+        flow_unit_m3s=_floats(flow_unit_m3s),
+        has_record=torch.tensor(has_record),
+        mean_forcing=_floats(mean_forcing),
         node_attributes=_attributes(graph.user_attributes.names, graph.user_attributes.nodes, scaler),
         gauge_attributes=_attributes(graph.user_attributes.names, graph.user_attributes.catchments, scaler),
     )
+
+
+def position_km(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    """(points, 3) on a sphere, so that distances hold across the date line too."""
+    lon, lat = np.radians(lon), np.radians(lat)
+    return EARTH_RADIUS_KM * np.column_stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)])
 
 
 def _floats(values: np.ndarray) -> Tensor:

@@ -35,7 +35,8 @@ class ReadyModel:
 
     @cached_property
     def channels(self) -> Channels:
-        return Channels(self.graph, self.scaler, self.spec, self.model.shape.inflows)
+        zones = self.network.derived(self.spec.zones).cpu().numpy() if self.spec.zones else None
+        return Channels(self.graph, self.scaler, self.spec, self.model.shape.inflows, zones)
 
 
 def build_ready(
@@ -59,6 +60,7 @@ def build_ready(
         past=basin.window.past,
         future=basin.window.future,
         no_rain=scaler.forcing["rain"].apply(np.zeros(1)).item(),
+        channel_units=None if scaler.discharge.log else tuple(float(own.span) for own in scaler.forcing.values()),
         nodes=len(graph.downstream),
         gauges=len(graph.gauges.node),
         fitted=fitted,
@@ -76,8 +78,9 @@ def _require_possible(spec: SampleSpec, shape: Shape) -> None:
         raise ModelError(f"needs() must return a models.interface.SampleSpec, not a {type(spec).__name__}")
     if spec.history < 1 or spec.issues < 1:
         raise ModelError("needs() must ask for a history and a number of issues of 1 or more")
-    if spec.forcing_at not in ("nodes", "catchments") or spec.ahead_at not in ("nodes", "catchments", "gauge_nodes"):
-        raise ModelError("needs() may ask for forcing at nodes or catchments, and ahead also at gauge_nodes")
+    places = ("nodes", "catchments", "zones") if spec.zones else ("nodes", "catchments")
+    if spec.forcing_at not in places or spec.ahead_at not in (*places, "gauge_nodes"):
+        raise ModelError("needs() may ask for forcing at nodes, catchments or its own zones, and ahead at gauge_nodes")
     if unknown := [name for name in spec.ahead if name not in shape.known_ahead]:
         raise ModelError(
             f"needs() asks for {unknown[0]} ahead, but known ahead are only {', '.join(shape.known_ahead)}"

@@ -71,6 +71,7 @@ class Scaler:
     discharge: Scale  # per gauge
     attributes: dict[str, Scale]
     mean_discharge: np.ndarray  # m3/s; stands in before a gauge's first observation
+    has_record: np.ndarray  # (gauges,)
     mean_forcing: dict[str, np.ndarray]  # by node; stands in where a channel is missing
     climate: dict[str, np.ndarray]  # stands in where a live forecast has no weather ahead
 
@@ -80,6 +81,7 @@ class Scaler:
             "discharge": self.discharge.state(),
             "attributes": {name: scale.state() for name, scale in self.attributes.items()},
             "mean_discharge": torch.tensor(self.mean_discharge),
+            "has_record": torch.tensor(self.has_record),
             "mean_forcing": {name: torch.tensor(mean) for name, mean in self.mean_forcing.items()},
             "climate": {name: torch.tensor(table) for name, table in self.climate.items()},
         }
@@ -91,6 +93,7 @@ class Scaler:
             discharge=Scale.from_state(state["discharge"]),
             attributes={name: Scale.from_state(scale) for name, scale in state["attributes"].items()},
             mean_discharge=state["mean_discharge"].numpy(),
+            has_record=state["has_record"].numpy(),
             mean_forcing={name: mean.numpy() for name, mean in state["mean_forcing"].items()},
             climate={name: table.numpy() for name, table in state["climate"].items()},
         )
@@ -111,6 +114,7 @@ def fit_scaler(settings: Settings, prepared: Prepared, discharge: np.ndarray) ->
         discharge=discharge_scale,
         attributes=_attribute_scales(prepared.graph),
         mean_discharge=mean_discharge,
+        has_record=~np.isnan(discharge).all(0),
         mean_forcing={name: _node_means(prepared, name, steps[summaries[name]["complete"]]) for name in forcing},
         climate={
             name: fit_climate(summaries[name], steps, basin.step_s)

@@ -59,7 +59,8 @@ def train(settings: Settings, period_arguments: list[str], group: Group, stop: S
         if is_first:
             for remark in prepared.remarks(settings.basin):
                 say(remark)
-            folder.bring_in_line(trainer.checkpoint(period_arguments))
+            is_extended = earlier is not None and earlier.train.epochs < settings.train.epochs
+            folder.bring_in_line(trainer.checkpoint(period_arguments), is_extended)
             if not progress.is_finished(settings.train):
                 monitor = Monitor(folder.path, trainer.done_steps, plan.sampler.steps_per_epoch, settings.train.epochs)
                 stack.callback(monitor.close)

@@ -61,12 +61,12 @@ class RunFolder:
             raise InputError(f"{faults[0]}. No earlier checkpoint is whole; choose another run= or delete the folder")
         return None
 
-    def bring_in_line(self, checkpoint: Checkpoint) -> None:
-        """Make the other files agree with the checkpoint that the run starts or goes on from."""
+    def bring_in_line(self, checkpoint: Checkpoint, is_extended: bool) -> None:
+        """Make the other files agree with the checkpoint that the run starts or goes on from, maybe to more epochs."""
         progress = Progress(**checkpoint.progress)
         has_begun = bool(progress.history or progress.step)
         remove_partials(self.path)
-        if not has_begun or not (self.path / "config.yaml").exists():
+        if not has_begun or is_extended or not (self.path / "config.yaml").exists():
             config = {"format_version": FORMAT_VERSION} | checkpoint.config
             write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
         if self._last_is_damaged:

@@ -1,6 +1,5 @@
 """Everything about a run that is settled before its first step, alike on every rank and at submission."""
 
-import math
 from dataclasses import dataclass
 
 import numpy as np
@@ -29,9 +28,7 @@ from pipeline.data.training_data import (
 from pipeline.errors import InputError, about_model
 from pipeline.store.prepared import Prepared
 from pipeline.training import losses
-
-PAPER_BATCH_PER_RANK = 8
-LEAST_BATCH = 8
+from pipeline.training.budget import steps_per_epoch
 
 
 @dataclass(frozen=True)
@@ -56,18 +53,6 @@ class Plan:
         rows = issued.clip(train_steps[0], train_steps[-1]) - self.prepared.steps.start
         in_horizon = observed_so_far[rows + layout.future] - observed_so_far[rows]
         return (in_horizon * np.isin(issued, train_steps)).sum(-1)
-
-
-def settle_batch(settings: Settings, ranks: int, stored: int | None = None) -> Settings:
-    """The given batch, else the one that the run began with, else a default that suits the ranks."""
-    per_rank = PAPER_BATCH_PER_RANK if settings.recipe == "paper" else math.ceil(LEAST_BATCH / ranks)
-    batch = settings.train.batch or stored or ranks * per_rank
-    if batch % ranks:
-        raise InputError(
-            f"train.batch={batch}: the global batch must be a multiple of the {ranks} ranks, "
-            f"such as {math.ceil(batch / ranks) * ranks}"
-        )
-    return settings.model_copy(update={"train": settings.train.model_copy(update={"batch": batch})})
 
 
 def make_plan(settings: Settings, prepared: Prepared, group: Group, earlier: Checkpoint | None = None) -> Plan:
@@ -96,14 +81,13 @@ def make_plan(settings: Settings, prepared: Prepared, group: Group, earlier: Che
         rows = period_rows(prepared, basin, "train")
         train_discharge[rows] = imputed(train_discharge[rows], gauges.downstream, gauges.node)
     assert train.batch is not None
+    steps = steps_per_epoch(train, in_training)
     return Plan(
         settings=settings,
         prepared=prepared,
         ready=ready,
         error=_error(settings, ready, in_training, group.device),
-        sampler=LaneSampler(
-            times.train[:: train.stride], train.batch, train.order == "random", settings.seed, train.epoch_steps
-        ),
+        sampler=LaneSampler(times.train[:: train.stride], train.batch, train.order == "random", settings.seed, steps),
         times=times,
         train_discharge=train_discharge,
         val_discharge=val_discharge,

@@ -8,7 +8,8 @@ from pipeline.conf.settings import Settings
 from pipeline.data.checkpoint import FREE_ON_RESUME, Checkpoint
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared, open_prepared
-from pipeline.training.plan import Plan, make_plan, settle_batch
+from pipeline.training.budget import settle_batch
+from pipeline.training.plan import Plan, make_plan
 
 # The keys that make a run what it is, by their beginnings.
 _DEFINING = ("seed", "model.", "train.", "basin.step", "basin.periods.", "basin.months", "basin.window.")
@@ -27,17 +28,19 @@ def prepared_for(settings: Settings) -> Prepared:
     return prepared
 
 
-def settle_run(settings: Settings, ranks: int, earlier: Checkpoint | None) -> Settings:
+def settle_run(settings: Settings, gauges: int, ranks: int, earlier: Checkpoint | None) -> Settings:
     """The settings with their batch settled. They must be those of `earlier`, if the run has begun."""
     if earlier is None:
-        return settle_batch(settings, ranks)
-    settings = settle_batch(settings, ranks, earlier.train.batch)
+        return settle_batch(settings, gauges, ranks)
+    settings = settle_batch(settings, gauges, ranks, earlier.train.batch)
     was, now = flattened(earlier.config), flattened(config_of(settings))
     defining = [
         key
         for key in was
         if key in now and (key.startswith(_DEFINING) or key.endswith(".known_ahead")) and key not in FREE_ON_RESUME
     ]
+    if settings.train.epochs > earlier.train.epochs:
+        defining.remove("train.epochs")
     if differences := [f"{key} was {was[key]}, is {now[key]}" for key in defining if was[key] != now[key]]:
         raise _another_run(settings, "; ".join(differences))
     return settings
@@ -45,7 +48,7 @@ def settle_run(settings: Settings, ranks: int, earlier: Checkpoint | None) -> Se
 
 def plan_run(settings: Settings, prepared: Prepared, group: Group, earlier: Checkpoint | None) -> Plan:
     """The plan for a new run, or for going on with `earlier` on the same graph and data."""
-    settings = settle_run(settings, group.size, earlier)
+    settings = settle_run(settings, len(prepared.graph.gauges.id), group.size, earlier)
     if earlier and earlier.graph_fingerprint != prepared.graph.fingerprint:
         raise _another_run(settings, "it was trained on another graph")
     plan = make_plan(settings, prepared, group, earlier)

@@ -56,7 +56,7 @@ class OptimiserStep:
             [{"params": self._parameters}],
             train.lr,
             weight_decay=train.weight_decay,
-            fused=on_gpu,
+            fused=True,
             capturable=speed.cuda_graph,
         )
         self._captured = Captured(self._step) if speed.cuda_graph else None

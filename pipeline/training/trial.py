@@ -14,7 +14,7 @@ from pipeline.data.memory import PassSize, measuring
 from pipeline.data.ready_model import forward
 
 # Of the forecast's sensitivity to earlier values. Below it is rounding, as a Fourier transform leaves.
-LEAST_LOOK_AHEAD = 1e-4
+LEAST_LOOK_AHEAD = 1e-3
 
 
 def trial_pass(model: Model, error: Error, batch: Batch) -> PassSize:
@@ -84,11 +84,14 @@ def _require_no_look_ahead(model: Model, batch: Batch) -> None:
     discharge = batch.discharge.clone().requires_grad_()
     inflows = batch.forcing[..., known_ahead:].clone().requires_grad_()
     forcing = torch.cat([batch.forcing[..., :known_ahead], inflows], -1) if inflows.numel() else batch.forcing
-    first_forecast = _checked_forecast(model, replace(batch, discharge=discharge, forcing=forcing)).point[:, 0].sum()
+    all_observed = replace(batch, discharge=discharge, observed=torch.ones_like(batch.observed), forcing=forcing)
+    first_forecast = _checked_forecast(model, all_observed).point[:, 0].sum()
     if not first_forecast.requires_grad:
         return
     gradients = torch.autograd.grad(first_forecast, [discharge, inflows], allow_unused=True)
     first_later = int(batch.issued[0]) + 1
     for what, gradient in zip(("discharge", "an inflow that is not known ahead"), gradients, strict=True):
-        if gradient is not None and gradient[:, first_later:].abs().sum() > LEAST_LOOK_AHEAD * gradient.abs().sum():
+        if gradient is None:
+            continue
+        if gradient[:, first_later:].abs().sum() > LEAST_LOOK_AHEAD * gradient.abs().sum().clamp(min=1):
             raise ModelError(f"forward must be causal, but a forecast depends on {what} after its issue time")

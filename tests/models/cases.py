@@ -20,16 +20,21 @@ def network_of(downstream, gauge_node, gauge_downstream, to_outlet_km=None, dtyp
             drains_to[:, node] |= drains_to[:, downstream[node]]
     random = functools.partial(torch.randn, dtype=dtype, generator=torch.Generator().manual_seed(0))
     return Network(
-        downstream,
-        gauge_node,
-        gauge_downstream,
-        torch.as_tensor(to_outlet_km, dtype=dtype) if to_outlet_km else random(nodes).abs(),
-        (drains_to / drains_to.sum(1, keepdim=True)).to(dtype),
-        random(nodes, 4),
-        random(gauges, 3),
-        -torch.ones(gauges, dtype=dtype),
-        random(nodes, attributes, 2),
-        random(gauges, attributes, 2),
+        downstream=downstream,
+        gauge_node=gauge_node,
+        gauge_downstream=gauge_downstream,
+        to_outlet_km=torch.as_tensor(to_outlet_km, dtype=dtype) if to_outlet_km else random(nodes).abs(),
+        area_km2=torch.full((nodes,), 100, dtype=dtype),
+        position_km=30 * random(nodes, 3),
+        catchments=(drains_to / drains_to.sum(1, keepdim=True)).to(dtype),
+        terrain=random(nodes, 4),
+        flow_statistics=random(gauges, 3),
+        no_flow=-torch.ones(gauges, dtype=dtype),
+        flow_unit_m3s=drains_to.sum(1).to(dtype),
+        has_record=torch.ones(gauges, dtype=torch.bool),
+        mean_forcing=random(nodes, 3).abs(),
+        node_attributes=random(nodes, attributes, 2),
+        gauge_attributes=random(gauges, attributes, 2),
     )
 
 
@@ -39,7 +44,7 @@ def model_of(name, network, past, future, shape=None, **settings):
     sizes = {key: value for key, value in settings.items() if key in schema.model_fields}
     gauges, nodes = network.catchments.shape
     attributes = tuple(f"a.{number}" for number in range(network.node_attributes.shape[1]))
-    usual = Shape(("rain", "pet"), ("rain", "pet"), (), attributes, 3600, past, future, 0.0, nodes, gauges)
+    usual = Shape(("rain", "pet"), ("rain", "pet"), (), attributes, 3600, past, future, 0.0, (1, 1, 1), nodes, gauges)
     return finding.build(schema(**sizes), replace(usual, **shape or {}), network).to(network.catchments.dtype)
 
 

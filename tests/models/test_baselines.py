@@ -17,7 +17,7 @@ ABLATIONS = [
     {"fusion": "mlp"},
 ]
 NETWORK = network_of(DOWNSTREAM, [2, 4], [1, -1], [9.0, 7, 6, 2, 0])
-LEARNING_WINDOW_MODELS = [name for name in REGISTRY if name not in ("persistence", "hydrogat_stream")]
+LEARNING_WINDOW_MODELS = [name for name in REGISTRY if name not in ("persistence", "hydrogat_stream", "routed")]
 
 
 def case(name="hydrogat", network=NETWORK, shape=None, **settings):

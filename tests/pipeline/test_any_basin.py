@@ -54,7 +54,7 @@ def test_every_models_live_forecast_equals_its_hindcast_with_no_measured_inflow_
     np.testing.assert_allclose(live(site), forecasts(site.folder / "runs/r").sel(issue_time=ISSUED), rtol=1e-4)
 
 
-@pytest.mark.parametrize("model", ["lstm", "hydrogat_stream"])
+@pytest.mark.parametrize("model", ["lstm", "hydrogat_stream", "routed"])
 def test_each_input_reaches_the_forecast(site, model):
     train(site, model)
     assert list(torch.load(site.folder / "runs/r/best.pt")["scalers"]["attributes"])[0] == "forest.share"

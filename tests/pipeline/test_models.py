@@ -29,6 +29,7 @@ SWITCHES = {
         "model.anchor=false",
     ],
     "hydrogat_stream": ["model.graph=false", "model.physics=false", "model.outages=0"],
+    "routed": ["model.graph=false", "model.physics=false", "model.outages=0", "model.members=2", "model.zone_km2=1"],
     "pestgcn": [
         "recipe=paper",
         "model.physics=false",

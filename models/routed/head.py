@@ -1,0 +1,118 @@
+"""How the simulation's error will go on after an issue time, and how sure that is.
+
+Forecasts are (gauges, batch, issues, future) in m3/s. The network gives only factors on errors that were seen, so the
+correction grows with the river, and with a flood that is larger than any in training.
+"""
+
+from dataclasses import dataclass
+
+import torch
+from torch import Tensor, nn
+
+from models import QUANTILES
+from models.layers.embedding import squashed
+from models.routed.assimilation import BORROWED, FEATURES, TRENDS, TRICKLE, Evidence
+from models.routed.filters import change_ahead, summed_at
+from models.routed.links import Links
+
+MEMORY_WIDTH = 16
+HIDDEN_WIDTH = 24
+FACTORS = 7
+MEDIAN = len(QUANTILES) // 2
+# An ungauged forecast's error, over that of a gauged one at the last lead.
+UNGAUGED_ERROR = 1.5
+
+
+@dataclass(frozen=True)
+class Corrected:
+    point: Tensor
+    quantiles: Tensor  # (QUANTILES, ...)
+    error_scale: Tensor  # how large the error is at this lead and in this outage, from near 0 to UNGAUGED_ERROR
+    band_scale: Tensor  # the same in m3/s, at this flow
+
+
+class Head(nn.Module):
+    def __init__(self, description_width: int) -> None:
+        super().__init__()
+        self.memory = nn.LSTM(FEATURES, MEMORY_WIDTH, batch_first=True)
+        self.of_issue = nn.Linear(FEATURES + MEMORY_WIDTH + description_width, HIDDEN_WIDTH)
+        self.of_outlook = nn.Linear(5, HIDDEN_WIDTH, bias=False)
+        self.of_lead = nn.Linear(4, HIDDEN_WIDTH, bias=False)
+        self.out = nn.Linear(HIDDEN_WIDTH, TRENDS + BORROWED + FACTORS + len(QUANTILES))
+        nn.init.zeros_(self.out.weight)
+        nn.init.zeros_(self.out.bias)
+
+    def forward(
+        self,
+        evidence: Evidence,
+        simulated: Tensor,
+        rain_to_come_mm: Tensor,
+        description: Tensor,
+        usual: Tensor,
+        issued: Tensor,
+        links: Links,
+        kernels: Tensor,
+    ) -> Corrected:
+        """`simulated` has the issue time first, and then the leads. `description` is (gauges, batch, issues, width)."""
+
+        def at_issue(series: Tensor) -> Tensor:
+            return series.index_select(-1, issued)[..., None]
+
+        simulated_now, simulated = simulated.tensor_split([1], -1)
+        future = simulated.shape[-1]
+        change = simulated - simulated_now
+        level, freshness = at_issue(evidence.level), at_issue(evidence.freshness)
+        trickle = TRICKLE * usual[..., None]
+        lead = torch.arange(1, future + 1, device=usual.device, dtype=usual.dtype)
+        lateness = (lead / future) ** 0.4  # errors grow about like this with the lead
+        with torch.no_grad():
+            growth = ((simulated + trickle) / (simulated_now + trickle)).log()
+            outlook = [growth, growth.abs(), growth.cummax(-1).values, squashed(8 * change / level)]
+            outlook += [rain_to_come_mm.log1p() / 2]
+
+        remembered = self.memory(evidence.features.flatten(0, 1))[0].unflatten(0, change.shape[:2])
+        known = [series.index_select(2, issued) for series in (evidence.features, remembered)]
+        hidden = (
+            self.of_issue(torch.cat([*known, description], -1))[:, :, :, None]
+            + self.of_lead(torch.stack([2 * lateness, lead.log() / 2, 2 / lead, lead / future], -1))
+            + self.of_outlook(torch.stack(outlook, -1))
+        )
+        # With the outputs first, each is contiguous, which is much faster on a CPU.
+        out = torch.addmm(self.out.bias[:, None], self.out.weight, hidden.flatten(0, -2).relu().T)
+        on_trends, on_borrowed, factors, of_band = out.unflatten(1, change.shape).split(
+            [TRENDS, BORROWED, FACTORS, len(QUANTILES)]
+        )
+        lasting, own_growth, borrowed_growth, drift, on_change, on_above, on_wave = factors
+
+        # The error in the gauge's own sub-catchment fades, and may grow and shrink with the flow. Before training,
+        # 98% of it lasts at first, and half to the last lead.
+        lasting = (lasting + 4 * (1 - lateness)).sigmoid() * (growth.clamp(-3, 1.5) * own_growth.sigmoid()).exp()
+        borrowed = ((on_borrowed + 0.2) * at_issue(evidence.borrowed)).sum(0)
+        coming = (
+            lasting * at_issue(evidence.own_error)
+            + (on_trends * at_issue(evidence.trends)).sum(0)
+            + borrowed * (growth.clamp(-3, 2) * (borrowed_growth + 0.5).sigmoid()).exp()
+            + drift * lateness * level / 10
+        )
+        # The simulated rise or fall may be too steep or too flat. At -1, the forecast is persistence.
+        on_change = on_change.tanh() * freshness
+
+        # Errors that were seen upstream are water on its way, and those still to come there will follow.
+        to_send = coming * freshness + on_change * change
+        wave = summed_at(
+            links.lower, change_ahead(evidence.sent_down, to_send, issued, kernels[:, 0], links.upper), len(change)
+        )
+        point = (
+            simulated_now
+            + at_issue(evidence.from_above) * (1 + 0.3 * on_above * lateness)
+            + (change + wave) * (1 + on_change)
+            + wave * on_wave.tanh() / 2
+            + coming
+        )
+
+        error_scale = torch.lerp(torch.full_like(lateness, UNGAUGED_ERROR), lateness, freshness)
+        band_scale = error_scale * (point.clamp(min=0) / 4 + (change + wave).abs() / 2 + trickle / 5).detach()
+        shift, log_gaps = of_band.tensor_split([1])
+        steps = torch.cat([torch.zeros_like(shift), (2 * log_gaps).clamp(max=4).exp()]).cumsum(0)
+        quantiles = point.detach() + band_scale / 4 * (steps - steps[MEDIAN] + shift)
+        return Corrected(point, quantiles, error_scale, band_scale)

@@ -1,0 +1,75 @@
+"""From a zone's weather to its runoff. One network serves all zones, and runs once through past and future alike."""
+
+import torch
+from torch import Tensor, nn
+
+from models.layers.embedding import AttributeEmbedding, ChannelEmbedding
+from models.routed.filters import store_outflow
+from models.routed.reaches import Reaches
+
+# Rain and runoff are counted in this unit, which is of the order of a humid catchment's runoff.
+UNIT_MM_PER_DAY = 3.0
+PLACE_WIDTH = 16
+INPUT_WIDTH = 24
+# The time constants of the linear stores that carry the rain's shares.
+STORE_STEPS = (0.4, 1.5, 4, 12, 36)
+
+
+class Places(nn.Module):
+    """Describes each zone by a vector, from its attributes, climate and size."""
+
+    def __init__(self, attributes: tuple[str, ...], weather: tuple[str, ...], dropout: float) -> None:
+        super().__init__()
+        hidden = 2 * PLACE_WIDTH
+        self.attributes = AttributeEmbedding(attributes, hidden)
+        self.climate = ChannelEmbedding(weather, hidden)
+        self.geometry = nn.Linear(4, hidden)
+        self.out = nn.Sequential(nn.Tanh(), nn.Dropout(dropout), nn.Linear(hidden, PLACE_WIDTH))
+
+    def forward(self, reaches: Reaches, mean_weather: Tensor) -> Tensor:
+        sizes = torch.stack([reaches.area_km2 / 200, reaches.drained_km2 / 500], 1).log() / 2
+        geometry = self.geometry(torch.cat([sizes, reaches.terrain], 1))
+        return self.out(self.attributes(reaches.attributes) + self.climate(mean_weather) + geometry)
+
+
+class Runoff(nn.Module):
+    """runoff = gain * (slow + the outflow of linear stores, each of which gets a share of the rain).
+
+    An LSTM gives the slow part and the shares. Since they are shares, a record storm gives a record flood.
+    """
+
+    store_steps: Tensor
+
+    def __init__(self, weather: tuple[str, ...], width: int, dropout: float) -> None:
+        super().__init__()
+        self.dropout = dropout
+        self.weather = ChannelEmbedding(weather, INPUT_WIDTH)
+        self.rain_and_season = nn.Linear(3, INPUT_WIDTH)
+        self.place = nn.Linear(PLACE_WIDTH, INPUT_WIDTH)
+        self.lstm = nn.LSTM(INPUT_WIDTH, width, batch_first=True)
+        self.out = nn.Linear(width, 1 + len(STORE_STEPS))
+        self.offsets = nn.Linear(PLACE_WIDTH, 2 + len(STORE_STEPS))
+        with torch.no_grad():  # the forget gates start with memories of 2 to 50 steps
+            self.lstm.get_parameter("bias_hh_l0")[width : 2 * width] = torch.linspace(0, 4, width)
+        nn.init.zeros_(self.offsets.weight)
+        nn.init.zeros_(self.offsets.bias)
+        self.register_buffer("store_steps", torch.tensor(STORE_STEPS), persistent=False)
+
+    def forward(
+        self, weather: Tensor, rain: Tensor, season: Tensor, place: Tensor, precision: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
+        """The runoff (zones, batch, steps), and the LSTM's state (zones, batch, steps, width).
+
+        `weather` is (zones, batch, steps, channels), `rain` (zones, batch, steps), `season` (batch, steps, 2) and
+        `place` (zones, batch, PLACE_WIDTH).
+        """
+        rain_and_season = torch.cat([rain.log1p()[..., None], season.expand(*rain.shape, 2)], -1)
+        inputs = self.weather(weather) + self.rain_and_season(rain_and_season) + self.place(place)[:, :, None]
+        state = self.lstm(inputs.flatten(0, 1))[0].unflatten(0, rain.shape[:2])
+        # The same features are dropped all along a chunk, or the runoff would flicker.
+        kept = nn.functional.dropout(state.new_ones(*rain.shape[:2], 1, state.shape[-1]), self.dropout, self.training)
+        log_gain, offsets = self.offsets(place)[..., None].tensor_split([1], 2)
+        slow, shares = ((self.out.weight * kept) @ state.mT + self.out.bias[:, None] + offsets).tensor_split([1], 2)
+        # Before training, each store gets 8% of the rain.
+        quick = store_outflow((shares - 2.5).sigmoid() * rain[:, :, None], self.store_steps.to(precision))
+        return log_gain[:, :, 0].exp() * (nn.functional.softplus(2 * slow[:, :, 0] - 1) + quick.clamp(min=0)), state

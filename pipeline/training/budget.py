@@ -1,0 +1,41 @@
+"""How much a run trains by default. It follows from the basin's data, and never from the clock."""
+
+import math
+
+import numpy as np
+
+from pipeline.conf.learning import Train
+from pipeline.conf.settings import Settings
+from pipeline.errors import InputError
+
+PAPER_BATCH_PER_RANK = 8
+USUAL_BATCH = 8
+# Under train.epoch_steps=auto, a batch needs no more samples than give so many gauges' series.
+SERIES_PER_BATCH = 96
+# Under it, an epoch has this many steps for each root of the count of observations.
+STEPS_PER_ROOT = 0.3
+LEAST_STEPS = 20
+MOST_STEPS = 1000
+
+
+def settle_batch(settings: Settings, gauges: int, ranks: int, stored: int | None = None) -> Settings:
+    """The given batch, else the one that the run began with, else a default that suits the basin and the ranks."""
+    least = USUAL_BATCH
+    if settings.train.epoch_steps == "auto":
+        least = min(USUAL_BATCH, math.ceil(SERIES_PER_BATCH / gauges))
+    per_rank = PAPER_BATCH_PER_RANK if settings.recipe == "paper" else math.ceil(least / ranks)
+    batch = settings.train.batch or stored or ranks * per_rank
+    if batch % ranks:
+        raise InputError(
+            f"train.batch={batch}: the global batch must be a multiple of the {ranks} ranks, "
+            f"such as {math.ceil(batch / ranks) * ranks}"
+        )
+    return settings.model_copy(update={"train": settings.train.model_copy(update={"batch": batch})})
+
+
+def steps_per_epoch(train: Train, discharge: np.ndarray) -> int | None:
+    """The most steps in an epoch. `discharge` (steps, gauges) is the training period's."""
+    if train.epoch_steps != "auto":
+        return train.epoch_steps
+    observations = np.count_nonzero(~np.isnan(discharge))
+    return min(MOST_STEPS, max(LEAST_STEPS, round(STEPS_PER_ROOT * math.sqrt(observations))))
