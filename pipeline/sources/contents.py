@@ -6,12 +6,16 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.conf.channels import SYNONYMS
 from pipeline.conf.section import SeriesTable
 from pipeline.errors import InputError
 from pipeline.sources.headings import (
     FLOWS,
     IDS,
+    LENGTHS,
     LEVEL_WORDS,
+    UNITS,
+    find,
     looks_like_units,
     mentions,
     name_and_units,
@@ -23,10 +27,14 @@ from pipeline.sources.names import plain
 from pipeline.sources.rows import Condition, RowTable
 
 _PARAMETER_HEADING = re.compile(
-    r"(par(a)?m(eter|ètre)?|variable|element|measure|quantity|observed_property|grandeur|messgröße|kenngröße)(_.*)?"
+    r"(par[aá]?m(eter|ètre|etro)?|variabi?le|element|measure|quantity|observed_property"
+    r"|grandeur|grandezza|grootheid|(mess|kenn)gr(öß|oess)e)(_.*)?"
 )
 _LEVEL = re.compile(rf"(?:^|_)({LEVEL_WORDS})(?:_|$)")
-_LENGTH = re.compile(r"[cm]?m|ft|feet|masl|m [üa]\..*", re.IGNORECASE)
+_LENGTH = re.compile(LENGTHS, re.IGNORECASE)
+# The short names of USGS, the US Weather Service's SHEF, and the French and German services.
+_FLOW_CODES = {"q", "qr", "qmj", "qmnj", "00060"}
+_LEVEL_CODES = {"h", "w", "wl", "gh", "hg", "00065"}
 
 # The notes of GRDC, Australia's BoM, Britain's NRFA, Austria's eHYD, the German states, and ZRXP files.
 _AFTER_KEY = r"[ \t.:;,=\"]+"
@@ -60,15 +68,18 @@ def choose_rows(table: RowTable, quantity: str, settings: SeriesTable, key: str,
     `is_named` says that the heading of the values names the quantity.
     """
     choose_stated_rows(table, settings, key)
+    units = find(table.columns, UNITS)
+    if quantity in FLOWS and units is not None and any(map(is_flow_units, table.sample[:, units].tolist())):
+        table.conditions.append(Condition(units, lambda cell: not _LENGTH.fullmatch(cell), quantity))
     column = _parameter_column(table, quantity, is_named)
     if column is None or any(condition.column == column for condition in table.conditions):
         return
     # The Water Survey of Canada numbers discharge 1 in its archive, and 47 in its recent data.
     is_canadian = {"param", "sym"} <= set(table.columns) or plain(table.columns[column]) == "parameter_paramètre"
-    codes = ("1", "47") if is_canadian and quantity in FLOWS else ()
+    codes = {*_FLOW_CODES, "1", "47"} if is_canadian else _FLOW_CODES
 
     def is_wanted(cell: str) -> bool:
-        return cell in codes or _stands_for(cell, quantity)
+        return (quantity in FLOWS and cell.lower() in codes) or _stands_for(cell, quantity)
 
     advice = f"; state which is {quantity} as {key}.where.{plain(table.columns[column])}"
     table.conditions.append(Condition(column, is_wanted, quantity, advice))
@@ -90,11 +101,19 @@ def _parameter_column(table: RowTable, quantity: str, is_named: bool) -> int | N
             words = [cell for cell in cells if len(cell) > 1]
             if (has_heading or quantity in FLOWS) and any(_stands_for(word, quantity) for word in words):
                 return column
-            if quantity in FLOWS and (any(map(_stands_for_level, words)) or cells <= {"q", "h", "w"}):
+            if quantity in FLOWS and (any(map(_stands_for_level, words)) or cells <= _FLOW_CODES | _LEVEL_CODES):
+                return column
+            if not is_named and _are_quantities(words, quantity):
                 return column
         if has_heading:
             by_heading.append(column)
     return by_heading[0] if by_heading else None
+
+
+def _are_quantities(words: list[str], quantity: str) -> bool:
+    """`rain` and `temperature` are; `rain` and `snow`, or `rain` and `sunny`, describe the weather."""
+    known = [word for word in words if any(names_quantity(word, name) for name in (quantity, *SYNONYMS))]
+    return len(known) > 1 or 0 < len(known) == len(words)
 
 
 def _stands_for(cell: str, quantity: str) -> bool:

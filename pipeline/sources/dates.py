@@ -18,12 +18,12 @@ from pipeline.sources.stamps import Stamps
 
 _ISO = re.compile(r"(\d{4}-\d\d-\d\d(?:[ T]\d\d:\d\d(?::\d\d)?)?)(?:\.0+)?(Z|[+-]\d\d:?\d\d|)")
 _OFFSET = r"^(?P<wall>.*\d:\d\d(?:\.\d+)?)\s*(?P<zone>Z|UTC|GMT|(?P<sign>[+-])(?P<h>\d\d):?(?P<m>\d\d)?)$"
-# A date that does not start with four digits, and so may be in any of the orders.
+# A date that does not start with four digits, and so may be in any of the orders, unless a tick marks its year.
 _OPEN_DATE = (
-    r"^(?P<one>\d\d?)(?P<mark>[./ -]) ?(?P<two>\d\d?|[A-Za-z]{3,9})[./ -] ?(?P<three>\d{4}|\d\d?)"
-    r"(?P<rest>(?:[ T,].*)?)$"
+    r"^(?P<one>\d\d?)(?P<mark>[./ -]) ?(?P<two>\d\d?|[A-Za-z]{3,9})[./ -] ?(?P<tick>')?"
+    r"(?P<three>\d{4}|\d\d?)(?P<rest>(?:[ T,].*)?)$"
 )
-_IN_UTC = re.compile(r"[ _(\[](utc|gmt|tu)[)\]]?$")  # in a heading
+_ZONE_IN_HEADING = re.compile(r"[ _(\[](?:utc|gmt|tu)(?: ?([+-]) ?(\d\d?)(?::?(\d\d))?)?[)\]]?$")
 _BARE_CLOCK = re.compile(r"[ T]\d\d?:[\d:.]+$")
 _MONTHS = ("jan", "feb", "mar", "apr", "may", "jun", "jul", "aug", "sep", "oct", "nov", "dec")
 _DAY_FIRST, _MONTH_FIRST, _YEAR_FIRST = "dmy", "mdy", "ymd"
@@ -49,9 +49,17 @@ def stamp_text(columns: list[str], rows: Rows, settings: SeriesTable) -> np.ndar
     zone = find(columns, ZONES)
     if zone is not None:
         text = text + [_ZONE_CODES.get(code.upper(), f" {code}") for code in rows.fields[:, zone].tolist()]
-    elif any(_IN_UTC.search(columns[column]) for column in places.values()):
-        text = np.array([_BARE_CLOCK.sub(r"\g<0>Z", stamp) for stamp in text.tolist()], text.dtype)
+    elif offset := _offset_in([columns[column] for column in places.values()]):
+        text = np.array([_BARE_CLOCK.sub(rf"\g<0>{offset}", stamp) for stamp in text.tolist()], text.dtype)
     return np.strings.strip(text)
+
+
+def _offset_in(headings: list[str]) -> str | None:
+    """+01:00 for `time (utc+1)`."""
+    for match in filter(None, map(_ZONE_IN_HEADING.search, headings)):
+        sign, hours, minutes = match.groups("00")
+        return f"{'-' if sign == '-' else '+'}{hours.zfill(2)}:{minutes}"
+    return None
 
 
 def _joined(parts: pd.DataFrame) -> pd.Series:
@@ -62,6 +70,8 @@ def _joined(parts: pd.DataFrame) -> pd.Series:
         day = parts["date"].str.replace(r"[ T]00:00(:00(\.0+)?)?$", "", regex=True)  # as a spreadsheet stores a date
         if day.str.contains(":").any():  # whole stamps, beside which the hour is only a convenience
             return parts["date"]
+    elif (two_digits("year").str.len() == 2).all():
+        day = two_digits("day") + "." + two_digits("month") + ".'" + two_digits("year")
     else:
         day = two_digits("year") + "-" + two_digits("month") + "-" + two_digits("day")
     if "minute" in parts:
@@ -227,7 +237,7 @@ def _year_first(parts: pd.DataFrame, order: str) -> pd.Series:
     by_name = parts.two.str.lower().str[:3].map({name: str(number) for number, name in enumerate(_MONTHS, 1)})
     two = by_name.fillna(parts.two).astype(object)
     if order == _YEAR_FIRST:
-        if not (parts.three.str.len() <= 2).any():
+        if parts.tick.notna().any() or not (parts.three.str.len() <= 2).any():
             return parts.one.mask(parts.one.notna(), "?")
         year, month, day = parts.one, two, parts.three
     else:

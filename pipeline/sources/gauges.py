@@ -94,8 +94,10 @@ def _checked(sites: SiteTable, settings: Gauges, key: str) -> GaugeTable:
             continue
         numbers = {name: column[row] for name, column in sites.numbers.items()}
         area_km2, flood_m3s = numbers["area_km2"], numbers["flood_m3s"]
-        if area_km2 <= 0:
-            raise InputError(f"{where}: gauge {gauge_id} has an area of {area_km2:g}, which must be above zero")
+        if area_km2 <= 0 or math.isinf(area_km2):
+            raise InputError(
+                f"{where}: gauge {gauge_id} has an area of {area_km2:g}, which must be above zero and finite"
+            )
         if flood_m3s <= 0 or math.isinf(flood_m3s):
             raise InputError(f"{where}: gauge {gauge_id} has a flood_m3s of {flood_m3s:g}; leave it empty if unknown")
         link = _next_kept(gauge_id, below, settings.exclude, where) if has_links else None

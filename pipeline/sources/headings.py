@@ -38,11 +38,16 @@ LEVEL_WORDS = (
     "water_?(course_)?levels?|(river|lake)_levels?|stage|gau?ge_height|wasserstand|pegelstand|hauteur"
     "|niveau_d_eau|livello|nivel|nível|cota|vannstand|vattenstånd|waterstand|waterhoogte"
 )
+# Levels are often in metres above a datum, as in mAOD, m a.s.l., cm NAP, m+NN or m ü. A.
+LENGTHS = (
+    r"([cm]?m|ft|feet|(centi|milli)?met(er|re)s?)"
+    r"(?:[ +]?(a[ohs]d|a\.?m?\.?s\.?l|s\.?[ln]\.?m|nap|taw|ngf|nh?n|navd|ngvd|msl|ü|above\b)[^/]*| a\..*)?"
+)
 _LIKE_UNITS = re.compile(
     r"([\d./]+ ?)?("
     r"[^\s/]{1,6} ?(/ ?[a-z]{1,4}[2²]?)+"  # m3/s, W/m2
     r"|\S+( \S+)* [a-z]+(\^|\*\*)?-\d"  # kg m-2 s-1
-    r"|k?cfs|cms|cumecs?|mgd|m3s|ft3s|[cm]?m|ft|feet|in|inch(es)?|(°|deg ?)[cfk]?|[cfk%]|[hk]?pa|masl|m [üa]\..*)",
+    rf"|k?cfs|cms|cumecs?|mgd|m3s|ft3s|{LENGTHS}|in|inch(es)?|(°|deg ?)[cfk]?|[cfk%]|[hk]?pa)",
     re.IGNORECASE,
 )
 _UNITS_IN_HEADING = re.compile(

@@ -171,12 +171,13 @@ def _by_stamps(lines: list[Line], separator: str, settings: Table) -> Layout | N
             return None
         # The notes may hold dates too, as eHYD's list of gauge datums does, but they are written otherwise.
         first = next(at for at in dated if _stamp_shape(lines[at]) == _stamp_shape(lines[dated[-1]]))
-        while first > 0 and _may_be_a_row(lines[first - 1], lines[first]):
+        first_dated = lines[first]
+        while first > 0 and _may_be_a_row(lines[first - 1], first_dated):
             first -= 1
 
     header_at = first - 1
     while header_at > 0 and any(map(looks_like_units, lines[header_at].cells)):
-        if not _may_be_a_header(lines[header_at - 1]):
+        if stamp_columns(lines[header_at].cells) or not _may_be_a_header(lines[header_at - 1]):
             break
         header_at -= 1
     if settings.header_line is None and header_at >= 0 and _may_be_a_header(lines[header_at]):
@@ -184,15 +185,16 @@ def _by_stamps(lines: list[Line], separator: str, settings: Table) -> Layout | N
     return Layout(separator, None, [], lines[first:])
 
 
-def _stamp_shape(line: Line) -> int:
-    """How many numbers its first stamp has."""
-    return sum(len(re.findall(r"\d+", line.cells[column])) for column in stamp_columns(line.cells)[0].values())
+def _stamp_shape(line: Line) -> tuple[int, int]:
+    """The column in which its first stamp starts, and how many numbers that has."""
+    columns = stamp_columns(line.cells)[0].values()
+    return min(columns), sum(len(re.findall(r"\d+", line.cells[column])) for column in columns)
 
 
 def _may_be_a_row(line: Line, row: Line) -> bool:
     """Whether it is like `row`, if only with a mistyped stamp."""
     is_alike = len(line.cells) == len(row.cells) and line.cells[0][:1].isdigit() and any(map(_is_value, line.cells[1:]))
-    return is_alike or _is_dated(line)
+    return is_alike or (_is_dated(line) and _stamp_shape(line)[0] == _stamp_shape(row)[0])
 
 
 def _may_be_a_header(line: Line) -> bool:

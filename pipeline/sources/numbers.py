@@ -14,6 +14,8 @@ NO_FLOW = frozenset(["dry", "zfl", "zeroflow"])
 MISSING = frozenset(["", "na", "n/a", "#n/a", "nan", "null", "none", "-", "--", "---", "lücke", *_USGS_CODES, *NO_FLOW])
 LIKE_A_NUMBER = re.compile(r"[-+<\N{MINUS SIGN}]?[\d.,\s]*\d[.,]?(e[-+]?\d+)?", re.IGNORECASE)
 _GROUPED_BY = {mark: re.compile(rf"[+-]?[1-9]\d{{0,2}}([{mark}]\d{{3}})+([^{mark}\d]\d*)?") for mark in ".,"}
+_GROUPED_BY_GAPS = re.compile(r"[+-]?[1-9]\d{0,2}([ '\N{RIGHT SINGLE QUOTATION MARK}]\d{3})+(\.\d*)?")
+_SMALL_FLOW_UNITS = re.compile(r"(l|lit\w+|dm[3³])\W|lps|m\^?[3³]/[hd]", re.IGNORECASE)
 _OTHER_MARK = {".": ",", ",": "."}
 
 
@@ -73,13 +75,16 @@ class NumberReader:
                 raise InputError(f"{misfit} does not fit the decimal mark {self._decimal!r}; state {self._key}.decimal")
         elif len(self._sure_marks) == 2:
             raise InputError(f"{with_comma} has a decimal comma, but {with_dot} has a point; write them alike")
+        elif with_dot and "," in self._sure_marks:
+            raise InputError(f"{with_dot} may have a decimal or a thousands point; {advice}")
         elif with_comma:
             if with_dot or not ("," in self._sure_marks or self._table.separator == ";"):
                 raise InputError(f"{with_comma} may have a decimal or a thousands comma; {advice}")
         elif with_dot and "." not in self._sure_marks and self._table.separator != ",":
-            # Three decimals throughout are usual in m3/s, but not in l/s, nor beside whole numbers such as 987.
-            in_litres = any(re.match(r"(l|lit\w+|dm[3³])\W", own or "", re.IGNORECASE) for own in units)
-            if in_litres or self._has_whole_hundreds:
+            # Three decimals throughout are usual in m3/s, but not in smaller units, nor beside 987 or 3,5.
+            is_small = any(_SMALL_FLOW_UNITS.match(own or "") for own in units)
+            has_commas = any(re.fullmatch(r"-?\d+,\d+", cell) for cell in self._table.sample.ravel().tolist())
+            if is_small or self._has_whole_hundreds or has_commas:
                 raise InputError(f"{with_dot} may have a decimal or a thousands point; {advice}")
 
     def _number(self, cell: str) -> float:
@@ -87,8 +92,10 @@ class NumberReader:
             return 0
         if cell in MISSING:
             return np.nan
-        if re.match(r"<\s*[\d.]", cell):  # below the limit of detection, for which half the limit is the convention
+        if re.match(r"[<≤]\s*[\d.]", cell):  # below the limit of detection, for which half the limit is the convention
             return float(cell[1:]) / 2
+        if _GROUPED_BY_GAPS.fullmatch(cell):
+            return float(re.sub(r"[^\d.+-]", "", cell))
         return float(cell.replace("\N{MINUS SIGN}", "-"))
 
     def _cite(self, rows: Rows, columns: list[int], row: int, column: int) -> str:

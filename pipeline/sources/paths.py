@@ -74,9 +74,10 @@ def fingerprint(section: BaseModel, ignored: set[str] | None = None) -> str:
     """
     stated = section.model_dump(mode="json", exclude_defaults=True, exclude=ignored)
     named = named_files(section)
-    for path in named.get("file", [])[:]:
-        if path.suffix.lower() == ".shp":  # its table lies beside it
-            named["file"] += sorted(path.parent.glob(f"{glob.escape(path.stem)}.[dD][bB][fF]"))
+    for key in named.keys() & {"file", "stations", "points"}:
+        for path in named[key][:]:
+            if path.suffix.lower() == ".shp":  # its table lies beside it
+                named[key] += sorted(path.parent.glob(f"{glob.escape(path.stem)}.[dD][bB][fF]"))
     return digest(stated | {key: _content(files) for key, files in named.items()})
 
 

@@ -121,14 +121,19 @@ class TextTable(RowTable):
                 # A quoted cell may run over lines, but one that takes in whole rows would hide them.
                 if len(taken) > 1 and self._is_like_a_row(line):
                     raise InputError(f"{self.path}, line {number}: opens a quote and does not close it")
-                if is_comment(line) and self._is_told_by_comments:
-                    raise InputError(f"{self.path}, line {number}: starts another series; give each a file of its own")
                 yield "\n" if is_comment(line) else line
 
         number = first
+        comment_line = None
         with reading(self.path, "a table", csv.Error):
             for row in split(remembered(), self.separator):
+                if self._is_told_by_comments and is_comment(taken[0]):
+                    comment_line = comment_line or number
                 if "".join(row).strip():
+                    if comment_line:
+                        raise InputError(
+                            f"{self.path}, line {comment_line}: starts another series; give each a file of its own"
+                        )
                     yield number, row, taken[-1].endswith("\n")
                 number += len(taken)
                 taken.clear()

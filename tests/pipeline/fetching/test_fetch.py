@@ -171,9 +171,12 @@ def test_discharge_is_the_mean_of_the_hour_before_each_stamp(upper, archives):
     marks = {"02": ["ESTIMATED", "ICE"], "03": ["EQUIP"], "04": ["ESTIMATED"]}
     readings["qualifier"] = [marks.get(f"{time - pd.Timedelta('1s'):%d}") for time in readings.index]
     readings.loc["2014-01-05 00:15":"2014-01-05 00:45", "value"] = ["-999999", None, "-999999"]
+    is_dry = (readings.index > "2014-01-06") & (readings.index <= "2014-01-06 01:00")
+    readings.loc[is_dry, ["value", "qualifier"]] = [None, "DRY"]
     archives.readings[IONIA] = readings.reset_index()
     upper.fetch(only=["discharge"])
     table = upper.table("discharge.csv", index_col="time")
+    assert table.loc["2014-01-06T01:00Z", IONIA] == 0
     assert (list(table), table.index[0], table.index[-1]) == (SITES, "2014-01-01T01:00Z", "2014-02-01T00:00Z")
     # The file's readings at 01:15 to 02:00 EST.
     first = archives.readings[JANESVILLE].value.iloc[5:9].astype(float)

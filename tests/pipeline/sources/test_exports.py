@@ -49,6 +49,10 @@ EXPORTS = {
     "dates among the notes": ("Einheit:;m³/s\n 01.01.1976;316\nWerte:\n" + rows("%d.%m.%Y 00:00:00 ; {}"), {}),
     "no header, between spaces": ("#RINVAL-777.0|*|\n" + rows("%Y%m%d/1200 {}"), M3S),
     "no header, an id and flags": (rows("creek %Y %m %d  {} A:e"), M3S),
+    "the record's span in the notes": (
+        "n 1 per day\nstart 2021 03 13 00 00 (YYYY MM DD HH MM)\n" + rows("%Y %m %d 00 00 {}"),
+        M3S | {"variable": "6"},
+    ),
     "spaces in the header and tabs in the rows": (
         " 44.8\nYear Mnth Day Hr stage(m) flow(m3/s)\n" + rows("%Y %m %d 12\t1.5\t{}"),
         {},
@@ -80,6 +84,10 @@ EXPORTS = {
     ),
     "remarks that speak of flow": ("date,value,info\n" + rows("%F,{},").replace(",\n", ",low flow\n", 1), M3S),
     "parameters as letters": ("date,art,value\n" + rows("%F,Q,{}") + "2021-03-16,H,3\n", M3S),
+    "parameters as SHEF codes": ("date,pe,value\n" + rows("%F,QR,{}") + "2021-03-16,HG,3\n", M3S),
+    "parameters as USGS's numbers": ("date,param,value\n" + rows("%F,00060,{}") + "2021-03-16,00065,3\n", M3S),
+    "parameters told by their units": ("date,value,unit\n" + rows("%F,{},m3/s") + "2021-03-16,3,mAOD\n", {}),
+    "a comment at the end": ("#ts_unitsymbol;m3/s\n#Timestamp;Value\n" + rows("%F;{}") + "# 3 rows\n", {}),
     "parameters in a wide table": ("date,variable,creek\n" + rows("%F,flow,{}") + "2021-03-16,stage,3\n", M3S),
     "parameters by a stated code": (
         "date,param,value\n" + rows("%F,20,3") + rows("%F,10,{}"),
@@ -104,6 +112,14 @@ def test_an_export_gives_its_flows(tmp_path, form):
         ("Tid;Vannstand\n" + rows("%F;{}"), "has vannstand; state which is discharge"),
         ("date,param,value\n" + rows("%F,2,{}"), "no rows of discharge; its column param holds 2.*where.param"),
         ("date,kind,value\n" + rows("%F,stage,{}"), "no rows of discharge; its column kind holds stage"),
+        ("date,kind,value\n" + rows("%F,WL,{}"), "no rows of discharge; its column kind holds WL"),
+        ("date,kind,value\n" + rows("%F,temperature,{}"), "no rows of discharge; its column kind holds temperature"),
+        ("date,creek (mAOD)\n" + rows("%F,{}"), "are in maod, so they are water levels"),
+        ("date,creek\n,m a.s.l.\n" + rows("%F,{}"), "are in m a.s.l., so they are water levels"),
+        ("date,value [metres]\n" + rows("%F,{}"), "are in metres, so they are water levels"),
+        ("date,value,unit\n" + rows("%F,{},cm NAP"), "are in cm NAP, so they are water levels"),
+        ("date;creek;temp\n" + rows("%F;{};3,5", ["1.358", "1.200", "2.000"]), "'1.358'.*a thousands point"),
+        ("date;creek\n" + rows("%F;{}", ["1.358", "1.200", "998,5"]), "'1.358'.*a thousands point"),
         ("date,value (ft)\n" + rows("%F,{}"), "are in ft, so they are water levels"),
         ("date,value,unit\n" + rows("%F,{},m"), "are in m, so they are water levels"),
         ("Einheit:;cm\n" + rows("%F;{}"), "are in cm, so they are water levels"),
@@ -121,6 +137,13 @@ def test_an_export_gives_its_flows(tmp_path, form):
 def test_an_export_that_may_hold_something_else_is_refused(tmp_path, text, message):
     with pytest.raises(InputError, match=f"export.csv.*{message}"):
         read(saved(tmp_path, text), **M3S)
+
+
+def test_rain_is_told_from_other_weather_under_any_heading(tmp_path):
+    file = saved(tmp_path, "date,what,value\n" + rows("%F,rain,{}") + "2021-03-16,temperature,3\n")
+    assert read(file, name="rain", units="mm").tolist() == FLOWS
+    file = saved(tmp_path, "date,weather,value\n" + rows("%F,sunny,{}").replace("sunny", "rain", 1))
+    assert read(file, name="temperature", units="degC").tolist() == FLOWS
 
 
 def test_a_files_name_may_tell_of_levels(tmp_path):
@@ -179,6 +202,11 @@ def test_real_exports(real_data, file, entry, options):
     assert [str(series.index[0]), str(series.index[-1])] == [expected["first"], expected["last"]]
     assert series.count() == expected["count"]
     assert series.sum() == pytest.approx(expected["sum"], abs=1e-3)
+
+
+def test_real_mhm_gauge_file(real_data):
+    series = read(real_data / "moselle/00398.txt", ["398"], variable="6", **M3S)
+    assert (str(series.index[0].date()), len(series), series.iloc[:3].tolist()) == ("1990-01-01", 1461, [157, 129, 117])
 
 
 def test_real_levels_are_refused(real_data):

@@ -9,7 +9,7 @@ import pytest
 import shapely
 import xarray as xr
 
-from pipeline.conf.series import Source
+from pipeline.conf.series import Forcing, Source
 from pipeline.conf.terrain import Gauges
 from pipeline.errors import InputError, reading
 from pipeline.sources.crs import WGS84
@@ -134,9 +134,12 @@ def test_gauges_in_a_gis_file_bring_their_positions_and_crs(tmp_path, name):
         ("203", "Valle dell'Àstico", 1678210, 5074650, 39.9, "202"),
     ]
     assert read_sub_catchments(settings).gauges[1].downstream_km == 4.2
-    before = fingerprint(settings)
+    rain = Forcing(file=settings.file.parent / "rain.csv", stations=settings.file)
+    rain.file.touch()
+    before = [fingerprint(settings), fingerprint(rain)]
     save_gauges(settings.file, area_km2=41)
-    assert fingerprint(settings) != before
+    assert fingerprint(settings) not in before
+    assert fingerprint(rain) not in before
 
 
 @pytest.mark.filterwarnings("ignore:Normalized/laundered")

@@ -68,6 +68,8 @@ FORMS = {
     "a spreadsheet's date beside the clock": spelled("%F 00:00:00,%T").replace("time", "date,time"),
     "an hour beside whole stamps": spelled("%F %R,7").replace("time", "date,hour"),
     "year, month, day and hour": spelled("%Y,%-m,%-d,%-H").replace("time", "Year,Month,Day,Hour"),
+    "a column of two-digit years": spelled("%y,%m,%d,%H").replace("time", "yy,mm,dd,hh"),
+    "an offset in the heading": spelled("%F %R", TIMES + pd.Timedelta("1h")).replace("time", "Zeit (UTC+1)"),
     "clock as a number": spelled("%F,%-H00").replace("time", "date,hhmm"),
     "dots and spaces": spelled("%d. %m. %Y %R"),
     "day first in columns of floats": spelled("%-d.0,%-m.0,%Y.0,%-H.0,0").replace("time", "dd,mm,yyyy,hh,min"),
@@ -168,6 +170,9 @@ def test_a_decimal_point_between_semicolons_is_read(tmp_path, other, units, firs
     [
         ("<0,01", "discharge", "m3/s", 0.005),
         ("< 0,2", "rain", "mm", 0.1),
+        ("≤0,2", "rain", "mm", 0.1),
+        ("1 358,5", "discharge", "m3/s", 1358.5),
+        ("1'358", "discharge", "m3/s", 1358),
         ("Dry", "discharge", "m3/s", 0),
         ("ZFl", "discharge", "m3/s", 0),
         ("Dry", "temperature", "degC", np.nan),
@@ -220,6 +225,11 @@ def test_days_keep_their_century_and_their_order(tmp_path, pattern, first, last)
 def test_an_old_record_with_short_years_is_not_split_between_centuries(tmp_path):
     days = pd.date_range("1915-01-13", "1915-01-31").union(pd.date_range("1955-01-13", "1955-01-31"))
     assert read(tmp_path, daily("%d/%m/%y", days), step_s=86400).dropna().index.tolist() == days.tolist()
+
+
+def test_named_columns_leave_no_doubt_where_a_short_year_is(tmp_path):
+    text = "yy,mm,dd,hh,007,Ab\n49,3,1,1,1,2\n49,3,1,2,1,2\n"
+    assert read(tmp_path, text, dayfirst=False).index[0] == pd.Timestamp("1949-03-01 01:00")
 
 
 def test_a_mistyped_date_does_not_turn_the_others_round(tmp_path):
@@ -359,6 +369,7 @@ def test_links_pass_over_an_excluded_gauge(tmp_path):
         ("30,\n", "30,\n03,1,1,1,\n", "listed twice"),
         ("30,\n", "30,\nGrand total:,26,1,40.5,\n", "line 5: Grand total: is a row of totals"),
         ("8.5", "", "no position"),
+        ("30,\n", "inf,\n", "has an area of inf"),
         ("45.25", "145.25", "latitude of 145.25"),
         ("lat", "north", "no header row"),
         ("area_km2", "area_mi2", "has a column area_mi2 but no area_km2"),
