@@ -32,23 +32,34 @@ def convolve(series: Tensor, kernels: Tensor, source: Tensor, target: Tensor, ta
     return arrived[..., :steps].to(series.dtype) + summed_at(target, first.sum(2).index_select(0, source), targets)
 
 
-def change_ahead(past: Tensor, coming: Tensor, issued: Tensor, kernels: Tensor, source: Tensor) -> Tensor:
-    """By how much each pair's outflow will change after each issue time: (pairs, batch, issues, future).
+def from_each_issue(series: Tensor, issued: Tensor, future: int) -> Tensor:
+    """From (..., steps and future) to (..., issues, 1 + future): the value at each issue time, and at its leads."""
+    steps = issued[:, None] + torch.arange(future + 1, device=series.device)
+    return series.index_select(-1, steps.flatten()).unflatten(-1, steps.shape)
 
-    `past` (sources, batch, steps) entered up to the issue time, and `coming` (sources, batch, issues, future) will
-    enter after it. The kernels are (pairs, taps).
+
+def route_ahead(
+    past: Tensor, coming: Tensor, issued: Tensor, kernels: Tensor, source: Tensor, target: Tensor, targets: int
+) -> tuple[Tensor, Tensor]:
+    """What arrives at the targets: (targets, batch, steps) so far, and (targets, batch, issues, future) ahead.
+
+    `past` (sources, batch, steps) entered up to each issue time, and `coming` (sources, batch, issues, future) will
+    enter after it. The kernels are (pairs, 1, taps).
     """
     future = coming.shape[-1]
-    taps = min(kernels.shape[-1], past.shape[-1])
-    entered = past[:, :, (issued[:, None] + torch.arange(1 - taps, 1, device=issued.device)).clamp(min=0)]
-    # Counting from the oldest value makes up for the taps that are cut off.
-    inflow = torch.cat([entered, coming], -1) - entered[..., :1]
-    leads = torch.arange(future + 1, device=issued.device)
-    age = leads + taps - 1 - torch.arange(taps + future, device=issued.device)[:, None]
-    padded = nn.functional.pad(kernels.to(past.dtype), (future, future))
-    shares = padded.index_select(1, age.flatten() + future).unflatten(1, age.shape)
-    moved = inflow.index_select(0, source).flatten(1, 2) @ (shares[..., 1:] - shares[..., :1])
-    return moved.unflatten(1, coming.shape[1:3])
+    # The whole series is routed once. For each issue time, what entered later is then exchanged for what is forecast.
+    entered = nn.functional.pad(past.to(kernels.dtype), (0, future))
+    arrived = convolve(entered[:, :, None], kernels, source, target, targets)
+    exchange = coming - from_each_issue(entered, issued, future)[..., 1:]
+    lead = torch.arange(future, device=issued.device)
+    shares = nn.functional.pad(kernels[:, 0], (future, future)).index_select(
+        1, (future + lead - lead[:, None]).flatten()
+    )
+    moved = exchange.flatten(1, 2).index_select(0, source) @ shares.unflatten(1, (future, future))
+    ahead = from_each_issue(arrived, issued, future)[..., 1:] + summed_at(target, moved, targets).unflatten(
+        1, coming.shape[1:3]
+    )
+    return arrived[..., :-future].to(past.dtype), ahead.to(past.dtype)
 
 
 def store_outflow(inflow: Tensor, store_steps: Tensor) -> Tensor:

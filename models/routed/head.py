@@ -12,7 +12,7 @@ from torch import Tensor, nn
 from models import QUANTILES
 from models.layers.embedding import squashed
 from models.routed.assimilation import BORROWED, FEATURES, TRENDS, TRICKLE, Evidence
-from models.routed.filters import change_ahead, summed_at
+from models.routed.filters import route_ahead
 from models.routed.links import Links
 
 MEMORY_WIDTH = 16
@@ -99,12 +99,12 @@ class Head(nn.Module):
 
         # Errors that were seen upstream are water on its way, and those still to come there will follow.
         to_send = coming * freshness + on_change * change
-        wave = summed_at(
-            links.lower, change_ahead(evidence.sent_down, to_send, issued, kernels[:, 0], links.upper), len(change)
-        )
+        to_come = route_ahead(evidence.sent_down, to_send, issued, kernels, links.upper, links.lower, len(change))[1]
+        from_above = at_issue(evidence.from_above)
+        wave = to_come - from_above
         point = (
             simulated_now
-            + at_issue(evidence.from_above) * (1 + 0.3 * on_above * lateness)
+            + from_above * (1 + 0.3 * on_above * lateness)
             + (change + wave) * (1 + on_change)
             + wave * on_wave.tanh() / 2
             + coming

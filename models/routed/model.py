@@ -11,7 +11,7 @@ from torch import Tensor, nn
 from models.contract import Model, pinball
 from models.interface import Batch, Error, Forecast, Network, SampleSpec, Shape
 from models.routed.assimilation import Assimilation, Evidence
-from models.routed.filters import change_ahead, convolve
+from models.routed.filters import from_each_issue, route_ahead
 from models.routed.head import Corrected, Head
 from models.routed.links import Links
 from models.routed.reaches import Reaches, Zoning
@@ -177,8 +177,7 @@ class Routed(Model):
         gauge, zone = river.zones.source, river.zones.site
         pairs = torch.arange(len(gauge), device=nodes.device)
         kernels = water.kernels.from_outlet(reaches.gauge_zone[gauge], zone)
-        now = convolve(so_far[:, :, None], kernels, gauge, pairs, len(pairs))[:, :, batch.issued, None]
-        in_transit = (now + change_ahead(so_far, forecast, batch.issued, kernels[:, 0], gauge)).clamp(min=0)
+        in_transit = route_ahead(so_far, forecast, batch.issued, kernels, gauge, pairs, len(pairs))[1].clamp(min=0)
 
         def mean(by_member: Tensor) -> Tensor:
             return by_member.unflatten(1, (self.config.members, len(batch))).mean(1).double()
@@ -246,7 +245,7 @@ class Routed(Model):
         of_gauge = for_members(torch.cat([place[gauge_zone], is_familiar[..., None], size], -1))
         state = torch.cat([own.index_select(2, issued).index_select(0, gauge_zone) for own in states], 1)
         description = torch.cat([state, of_gauge[:, :, None].expand(-1, -1, len(issued), -1)], -1)
-        rain_to_come_mm = for_members(water.from_each_issue(rain_mm[gauge_zone])[..., 1:].cumsum(-1))
+        rain_to_come_mm = for_members(from_each_issue(rain_mm[gauge_zone], issued, shape.future)[..., 1:].cumsum(-1))
         corrected = self.head(evidence, ahead, rain_to_come_mm, description, usual, issued, links, between)
         return Outcome(water, past, ahead, evidence, corrected)
 

@@ -3,9 +3,9 @@
 from dataclasses import dataclass
 
 import torch
-from torch import Tensor, nn
+from torch import Tensor
 
-from models.routed.filters import change_ahead, convolve, summed_at
+from models.routed.filters import convolve, from_each_issue, route_ahead
 from models.routed.routing import Kernels
 
 
@@ -27,17 +27,11 @@ class Water:
         if self.known_inflow is not None:
             kernels = self.kernels.from_outlet(source, zone)
             flow = flow + convolve(self.known_inflow[:, :, None], kernels, source, target, targets)
-        past, ahead = flow[..., : -self.future], self.from_each_issue(flow)
+        past, ahead = flow[..., : -self.future], from_each_issue(flow, self.issued, self.future)
         if self.observed_inflow is not None:
             inflow, kernels = self.observed_inflow, self.kernels.from_outlet(source, zone)
-            arrived = convolve(inflow[:, :, None], kernels, source, target, targets)
             held = inflow[:, :, self.issued, None].expand(-1, -1, -1, self.future)
-            change = summed_at(target, change_ahead(inflow, held, self.issued, kernels[:, 0], source), targets)
-            past = past + arrived
-            ahead = ahead + arrived[:, :, self.issued, None] + nn.functional.pad(change, (1, 0))
+            so_far, to_come = route_ahead(inflow, held, self.issued, kernels, source, target, targets)
+            past = past + so_far
+            ahead = ahead + torch.cat([so_far[:, :, self.issued, None], to_come], -1)
         return past.clamp(min=0), ahead.clamp(min=0)
-
-    def from_each_issue(self, series: Tensor) -> Tensor:
-        """From (..., steps and future) to (..., issues, 1 + future)."""
-        steps = self.issued[:, None] + torch.arange(self.future + 1, device=series.device)
-        return series.index_select(-1, steps.flatten()).unflatten(-1, steps.shape)

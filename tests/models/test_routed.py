@@ -7,7 +7,7 @@ import pytest
 import torch
 from torch.utils._python_dispatch import TorchDispatchMode
 
-from models.routed.filters import change_ahead, convolve
+from models.routed.filters import convolve, route_ahead
 from models.routed.reaches import Reaches, Zoning
 from models.routed.routing import Kernels
 from models.settings import ModelError
@@ -78,10 +78,10 @@ def test_routing_ahead_of_an_issue_time_is_the_same_convolution():
     torch.manual_seed(0)
     series, kernels, pairs = torch.rand(3, 2, 30), torch.rand(3, 9).softmax(1), torch.arange(3)
     flow = convolve(series[:, :, None], kernels[:, None], pairs, pairs, 3)
-    issued = torch.tensor([2, 20])
     coming = torch.stack([series[..., 3:8], series[..., 21:26]], 2)
-    expected = torch.stack([flow[..., 3:8], flow[..., 21:26]], 2) - flow[..., issued, None]
-    torch.testing.assert_close(change_ahead(series[..., :21], coming, issued, kernels, pairs), expected)
+    past = series[..., :21]
+    ahead = route_ahead(past, coming, torch.tensor([2, 20]), kernels[:, None], pairs, pairs, 3)[1]
+    torch.testing.assert_close(ahead, torch.stack([flow[..., 3:8], flow[..., 21:26]], 2))
 
 
 @SEEDS
