@@ -7,6 +7,7 @@ from typing import Literal, Self
 from pydantic import Field, model_validator
 
 from pipeline.conf.section import SeriesTable
+from pipeline.conf.series import Position
 
 
 class RainForecast(SeriesTable):
@@ -16,8 +17,12 @@ class RainForecast(SeriesTable):
     """The variable, GRIB element or column that holds rain, if that is in doubt."""
     units: str | None = None
     """Needed unless the file states them; a table is in mm by default."""
+    overrule_units: bool = False
+    """Whether `units` stands where the files state other units, which are wrong."""
     crs: str | None = None
     """CRS of the grid, if the file has none."""
+    position: Position | None = None
+    """For a grid whose x and y disagree with its lon and lat: use those, or take x and y as this point of a cell."""
     accumulated: bool | None = None
     """Whether values are totals since the initial time or each step's own, if the file does not say."""
     bucket_hours: int | None = Field(default=None, gt=0)

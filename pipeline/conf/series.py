@@ -4,11 +4,12 @@ import re
 import zoneinfo
 from typing import Annotated, Literal, Self
 
-from pydantic import AfterValidator, Field, model_validator
+from pydantic import AfterValidator, Field, PositiveFloat, model_validator
 
 from pipeline.conf.section import RawPath, SeriesTable
 
 ForcingName = str  # see channels.py
+Position = Literal["lon_lat", "centre", "north_west", "south_west"]
 
 
 def _known_zone(name: str) -> str:
@@ -20,12 +21,18 @@ def _known_zone(name: str) -> str:
 class Source(SeriesTable):
     units: str | None = None
     """Needed unless the file states them; may carry a factor, as in `0.1 mm`."""
+    overrule_units: bool = False
+    """Whether `units` stands where the files state other units, which are wrong."""
     timezone: Annotated[str, AfterValidator(_known_zone)] | None = None
-    """Zone of sub-daily stamps that carry none."""
-    stamp: Literal["end", "start"] = "end"
-    """Which end of its interval a sub-daily stamp marks."""
+    """Zone of sub-daily stamps that carry none; or of local days whose midnights are stamped in UTC."""
+    stamp: Literal["end", "start", "middle"] = "end"
+    """Where in its interval a sub-daily stamp lies."""
+    daily_stamp: Literal["end", "start"] | None = None
+    """Which end of its 24 hours a daily stamp marks; by default a daily value keeps its date."""
     nodata: tuple[float, ...] = ()
     """More values that mean missing."""
+    keep: tuple[float, ...] = ()
+    """Values that look like a code for missing, such as 9999, and are real."""
     crs: str | None = None
     """CRS of the grid or the zone raster, if the file has none; or of the stations' or points' x and y."""
     variable: str | None = None
@@ -67,9 +74,31 @@ class Forcing(Source):
     """Share of the basin that must have data for the rest to take its nearest node's."""
     aggregate: Literal["mean", "sum"] | None = None
     """For a forcing of your own name whose records are not the basin's steps: `sum` for an amount per record."""
+    accumulated: bool | None = None
+    """Whether values are running totals, or each record's own amount although they look like such totals."""
+    bucket_hours: int | None = Field(default=None, gt=0, le=24)
+    """For running totals that restart from zero this often: 24 for ERA5-Land."""
+    restart_hour: float = Field(default=0, ge=0, lt=24)
+    """With `bucket_hours`: an hour of the file's clock at which the totals restart."""
+    total_hours: PositiveFloat | None = None
+    """The hours that each total covers, if in doubt. Totals that are further apart stand for the time between too."""
+    position: Position | None = None
+    """For a grid whose x and y disagree with its lon and lat: use those, or take x and y as this point of a cell."""
 
     @model_validator(mode="after")
     def _placed_one_way(self) -> Self:
         if self.zones and self.stations:
             raise ValueError("takes zones or stations, not both")
+        return self
+
+    @model_validator(mode="after")
+    def _counted_one_way(self) -> Self:
+        if self.bucket_hours and self.accumulated is False:
+            raise ValueError("takes bucket_hours only for running totals")
+        if self.bucket_hours and 24 % self.bucket_hours:
+            raise ValueError("takes a bucket_hours that divides a day")
+        if self.restart_hour and not self.bucket_hours:
+            raise ValueError("takes restart_hour only with bucket_hours")
+        if self.total_hours and (self.accumulated or self.bucket_hours):
+            raise ValueError("takes total_hours only for values that are no running totals")
         return self

@@ -15,16 +15,16 @@ from pipeline.conf.series import Source
 from pipeline.errors import InputError
 from pipeline.forcing.gaps import fill_from_neighbours
 from pipeline.forcing.weights import Weights, by_sub_catchment, grid_weights
-from pipeline.sources.axes import Axes
+from pipeline.sources.axes import Cells
 from pipeline.sources.forecast_tables import ForecastTable
 from pipeline.sources.forecasts import Forecast, list_slabs, open_forecast
 from pipeline.sources.leads import KEY, Slab, Span, Step
 from pipeline.sources.paths import is_table, matching_files
-from pipeline.sources.units import conversion, is_rate
+from pipeline.sources.totals import NOISE_MM, NOISE_SHARE, has_fallen, held
+from pipeline.sources.unit_names import is_rate
+from pipeline.sources.units import conversion
 from pipeline.terrain.graph import BasinGraph, Footprint
 
-# GRIB packs each lead on its own, so a total may fall by this much and this share.
-NOISE_MM, NOISE_SHARE = 0.25, 0.002
 # Rain per step that never falls anywhere, and rises this often, is taken for a total.
 TELLING_RISES = 4
 Fields = dict[Span, np.ndarray]  # (members, nodes) in mm
@@ -40,7 +40,7 @@ class RainForecasts:
         self._slabs = list_slabs(source, self._tables.values())
         self._initial_s = list(self._slabs)
         self._ahead = int(step_s == DAY_S)  # a date ends one step after its number
-        self._grids: list[tuple[Axes, Weights]] = []  # an archive may outlast a change of resolution
+        self._grids: list[tuple[Cells, Weights]] = []  # an archive may outlast a change of resolution
 
     def issue_steps(self, future: int) -> np.ndarray:
         """The first issue step at or after each initial time, if that forecast covers the `future` steps after it."""
@@ -118,12 +118,12 @@ class RainForecasts:
                 continue
             with open_forecast(path, self._source) as file:
                 weights = self._weights(path, file.axes)
-                row, col = np.divmod(weights.columns, len(file.axes.x))
+                row, col = np.divmod(weights.columns, file.axes.shape[1])
                 y, x = (slice(int(index.min()), int(index.max()) + 1) for index in (row, col))
                 for slab in in_file:
                     yield slab, file.read(slab, y, x)[..., row - y.start, col - x.start], weights
 
-    def _weights(self, path: Path, axes: Axes) -> Weights:
+    def _weights(self, path: Path, axes: Cells) -> Weights:
         for known, weights in self._grids:
             if axes.matches(known):
                 return weights
@@ -139,7 +139,9 @@ class RainForecasts:
     def _on_nodes(self, slab: Slab, raw: np.ndarray, length_s: int, weights: Weights) -> np.ndarray:
         """From (members, cells) in the file's units to (members, nodes) in mm, NaN if too much is missing."""
         source = self._source
-        stated = Source(file=source.file, units=source.units, nodata=source.nodata)
+        stated = Source(
+            file=source.file, units=source.units, overrule_units=source.overrule_units, nodata=source.nodata
+        )
         to_mm = conversion(slab.path, "rain", slab.units, stated, length_s or 3600, KEY)
         noisy = dataclasses.replace(to_mm.quantity, possible=(-NOISE_MM, to_mm.quantity.possible[1]))
         cells = dataclasses.replace(to_mm, quantity=noisy)(raw)
@@ -155,13 +157,11 @@ class RainForecasts:
     def _refuse_contradictions(self, forecast: Forecast, fields: Fields) -> None:
         steps = [step for step in forecast.schedule.steps if step.total in fields]
         for step in steps:
-            if step.before in fields:
-                before = fields[step.before]
-                if (before - fields[step.total] > NOISE_MM + NOISE_SHARE * before).any():
-                    raise InputError(
-                        f"{forecast.name} is read as accumulated, but falls at lead {step.end_s / 3600:g} h; state "
-                        f"{KEY}.accumulated=false for rain per step, or {KEY}.bucket_hours for totals that restart"
-                    )
+            if step.before in fields and has_fallen(fields[step.before], fields[step.total]).any():
+                raise InputError(
+                    f"{forecast.name} is read as accumulated, but falls at lead {step.end_s / 3600:g} h; state "
+                    f"{KEY}.accumulated=false for rain per step, or {KEY}.bucket_hours for totals that restart"
+                )
         for span, field in fields.items():
             if span.end_s == 0 == forecast.schedule.length_s[span] and (field > NOISE_MM).any():
                 if span.start_s is not None:
@@ -202,8 +202,7 @@ def _only_rises(fields: list[np.ndarray]) -> bool:
 def _resampled(steps: list[Step], fields: Fields, leads_s: np.ndarray) -> np.ndarray:
     """Differences of the running total, which is linear within each of the forecast's steps."""
     depths = np.array([fields[step.total] - (fields[step.before] if step.before else 0) for step in steps])
-    # Clipping each step's packing noise at zero would add rain; holding the total does not.
-    totals = np.maximum.accumulate(np.concatenate([np.zeros_like(depths[:1]), depths]).cumsum(0))
+    totals = held(np.concatenate([np.zeros_like(depths[:1]), depths]).cumsum(0))
     position = np.interp(leads_s, [steps[0].start_s, *(step.end_s for step in steps)], np.arange(len(totals)))
     whole = np.minimum(position.astype(int), len(steps) - 1)
     at_leads = totals[whole] + (position - whole)[:, None, None] * (totals[whole + 1] - totals[whole])

@@ -11,7 +11,7 @@ from pyproj import CRS
 from scipy import sparse
 
 from pipeline.errors import InputError
-from pipeline.sources.axes import Axes
+from pipeline.sources.axes import Cells
 from pipeline.sources.crs import WGS84, reproject
 from pipeline.sources.raster import GEOD, Lattice
 from pipeline.terrain.graph import BasinGraph, Footprint
@@ -35,7 +35,7 @@ def by_sub_catchment(graph: BasinGraph) -> Weights:
     return Weights(sparse.csr_array((np.ones(len(nodes)), (nodes, graph.nearest_gauge()))), graph.gauges.id)
 
 
-def grid_weights(path: Path, axes: Axes, graph: BasinGraph, footprint: Footprint | None) -> Weights:
+def grid_weights(path: Path, axes: Cells, graph: BasinGraph, footprint: Footprint | None) -> Weights:
     if footprint:
         return area_weights(footprint, axes.crs, axes.cells_at)
     require_positions(path, graph, "a grid")
@@ -51,7 +51,7 @@ def require_positions(path: Path, graph: BasinGraph, kind: str) -> None:
         )
 
 
-def _disc_weights(graph: BasinGraph, axes: Axes) -> Weights:
+def _disc_weights(graph: BasinGraph, axes: Cells) -> Weights:
     """Without terrain nothing outlines a sub-catchment, so a disc of its area around its gauge stands for it."""
     nodes = len(graph.downstream)
     # A sunflower's spiral spreads points evenly over a disc.

@@ -6,11 +6,14 @@ from typing import Self
 import numpy as np
 from affine import Affine
 from pyproj import CRS
+from scipy.spatial import KDTree
+
+from pipeline.sources.crs import WGS84, reproject
 
 
 @dataclass(frozen=True)
 class Axes:
-    """Cell centres, in the units of the CRS."""
+    """Cell centres by column and by row, in the units of the CRS."""
 
     x: np.ndarray
     y: np.ndarray
@@ -21,22 +24,76 @@ class Axes:
         rows, cols = (np.arange(size) + 0.5 for size in shape)
         return cls(transform.c + transform.a * cols, transform.f + transform.e * rows, crs)
 
+    @property
+    def shape(self) -> tuple[int, int]:
+        return len(self.y), len(self.x)
+
     def cells_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
         """The flat index of the cell under each point, or -1 off the grid."""
         if self.crs.is_geographic:
             west = _edges(self.x).min()
             x = (x - west) % 360 + west
-        row, col = np.digitize(y, _edges(self.y)) - 1, np.digitize(x, _edges(self.x)) - 1
-        return np.where(
-            (row >= 0) & (row < len(self.y)) & (col >= 0) & (col < len(self.x)), row * len(self.x) + col, -1
-        )
+        return _flat(np.digitize(y, _edges(self.y)) - 1, np.digitize(x, _edges(self.x)) - 1, self.shape)
 
-    def matches(self, other: Self) -> bool:
+    def lon_lat(self, rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return reproject(self.x[cols], self.y[rows], self.crs, WGS84)
+
+    def matches(self, other: "Cells") -> bool:
+        if not isinstance(other, Axes) or self.shape != other.shape:
+            return False
         pairs = ((self.x, other.x), (self.y, other.y))
-        placed = all(a.shape == b.shape and np.abs(a - b).max() <= abs(b[1] - b[0]) / 100 for a, b in pairs)
-        return placed and (self.crs is other.crs or self.crs == other.crs)
+        is_placed = all(np.abs(mine - theirs).max() <= abs(mine[1] - mine[0]) / 100 for mine, theirs in pairs)
+        return is_placed and (self.crs is other.crs or self.crs == other.crs)
+
+
+@dataclass(frozen=True)
+class Mesh:
+    """For a grid that is known only by the longitude and latitude of each cell's centre."""
+
+    lon: np.ndarray
+    lat: np.ndarray
+    crs: CRS = WGS84
+
+    @property
+    def shape(self) -> tuple[int, int]:
+        return self.lon.shape[0], self.lon.shape[1]
+
+    def cells_at(self, x: np.ndarray, y: np.ndarray) -> np.ndarray:
+        """The flat index of the nearest cell. A ring of made-up cells catches the points off the grid, which get -1."""
+        ringed = np.pad(_on_globe(self.lon, self.lat), [(1, 1), (1, 1), (0, 0)], "reflect", reflect_type="odd")
+        points = _on_globe(x, y)
+        # Searching only near the points saves building a tree of a whole continent, for each block of points.
+        reach = 2 * max(np.linalg.norm(np.diff(ringed, axis=axis), axis=-1).max() for axis in (0, 1))
+        centres = ringed.reshape(-1, 3)
+        near = np.flatnonzero(((centres >= points.min(0) - reach) & (centres <= points.max(0) + reach)).all(1))
+        if not len(near):
+            return np.full(len(x), -1)
+        distance, nearest = KDTree(centres[near]).query(points)
+        rows, cols = np.divmod(near[nearest], ringed.shape[1])
+        return np.where(distance <= reach, _flat(rows - 1, cols - 1, self.shape), -1)
+
+    def lon_lat(self, rows: np.ndarray, cols: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        return self.lon[rows, cols], self.lat[rows, cols]
+
+    def matches(self, other: "Cells") -> bool:
+        if not isinstance(other, Mesh) or self.shape != other.shape:
+            return False
+        return max(np.abs(self.lon - other.lon).max(), np.abs(self.lat - other.lat).max()) < 1e-4
+
+
+Cells = Axes | Mesh
 
 
 def _edges(centres: np.ndarray) -> np.ndarray:
     middles = (centres[1:] + centres[:-1]) / 2
     return np.concatenate([[2 * centres[0] - middles[0]], middles, [2 * centres[-1] - middles[-1]]])
+
+
+def _flat(rows: np.ndarray, cols: np.ndarray, shape: tuple[int, int]) -> np.ndarray:
+    is_inside = (rows >= 0) & (rows < shape[0]) & (cols >= 0) & (cols < shape[1])
+    return np.where(is_inside, rows * shape[1] + cols, -1)
+
+
+def _on_globe(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
+    lon, lat = np.radians(lon), np.radians(lat)
+    return np.stack([np.cos(lat) * np.cos(lon), np.cos(lat) * np.sin(lon), np.sin(lat)], -1)

@@ -18,7 +18,8 @@ from pipeline.sources import grib
 from pipeline.sources.axes import Axes
 from pipeline.sources.crs import crs_of_wkt, settle_crs
 from pipeline.sources.names import choose_variable, time_in
-from pipeline.sources.stamps import Stamps, of_intervals
+from pipeline.sources.stamps import Stamps
+from pipeline.sources.timing import intervals
 
 
 @dataclass(frozen=True)
@@ -28,6 +29,7 @@ class Bands:
     axes: Axes
     stamps: Stamps
     units: str | None
+    may_be_hourly: bool = False
 
     def read(self, rows: np.ndarray, y: slice, x: slice) -> np.ndarray:
         bands = self.numbers[rows]
@@ -42,14 +44,17 @@ def open_grib(path: Path, name: str, source: Forcing, key: str) -> Iterator[Band
         held = {band: grib.message(file, band) for band in file.indexes}
         element = choose_variable(path, sorted({m.element for m in held.values()}), name, source.variable, key)
         messages = {band: message for band, message in held.items() if message.element == element}
-        (duration_s, units), *others = {(message.duration_s, message.units) for message in messages.values()}
-        if others:
-            raise InputError(f"{path}: mixes {element} over different durations; give one interval throughout")
-        ends = np.array([message.end_s for message in messages.values()])
-        stamps = of_intervals(Stamps(ends, np.zeros_like(ends)), duration_s, source)
+        units, *other_units = {message.units for message in messages.values()}
+        end_s = np.array([message.end_s for message in messages.values()])
+        length_s = np.array([message.duration_s or 0 for message in messages.values()])
+        if other_units or length_s.any() != length_s.all():
+            raise InputError(f"{path}: mixes {element} in different units, or totals with instants; give one kind")
+        stamps = Stamps(end_s, np.zeros_like(end_s))
+        if length_s.all():
+            stamps = intervals(stamps, length_s)
         crs, transform = grib.placement(file)
         axes = Axes.of_raster(file.shape, transform, settle_crs(path, crs, source.crs, key))
-        yield Bands(file, np.array(list(messages)), axes, stamps, units)
+        yield Bands(file, np.array(list(messages)), axes, stamps, units, may_be_hourly=units == "m")  # as ERA5's
 
 
 @contextmanager
@@ -58,7 +63,7 @@ def open_geotiff(path: Path, name: str, source: Forcing, key: str) -> Iterator[B
         raise InputError(f"{path}: its name holds no time; name the files like {name}_202012312300.tif")
     stamps = Stamps(np.array([time.wall_s]), np.zeros(1, int) if time.is_utc else None)
     if time.span_s:
-        stamps = of_intervals(stamps, time.span_s, source)
+        stamps = intervals(stamps, time.span_s)
     elif time.hours:
         stamps = Stamps(stamps.wall_s, stamps.offset_s, 3600 * time.hours)
     with (

@@ -38,4 +38,9 @@ def _agree(one: CRS, other: CRS) -> bool:
 
 
 def reproject(x: np.ndarray, y: np.ndarray, source: CRS, target: CRS) -> tuple[np.ndarray, np.ndarray]:
-    return Transformer.from_crs(source, target, always_xy=True).transform(x, y)
+    return _transformer(source, target).transform(x, y)
+
+
+@functools.lru_cache(32)
+def _transformer(source: CRS, target: CRS) -> Transformer:
+    return Transformer.from_crs(source, target, always_xy=True)

@@ -1,7 +1,6 @@
-"""NetCDF files and Zarr stores with one-dimensional x and y coordinates."""
+"""NetCDF files and Zarr stores."""
 
-import functools
-import json
+import re
 import warnings
 from collections.abc import Iterator
 from contextlib import contextmanager
@@ -10,44 +9,47 @@ from pathlib import Path
 import netCDF4
 import numpy as np
 import xarray as xr
-from pyproj import CRS
-from pyproj.exceptions import CRSError
 from scipy.io import netcdf_file
 
-from pipeline.conf.basin import DAY_S
-from pipeline.conf.series import Forcing, Source
+from pipeline.conf.series import Forcing
 from pipeline.errors import InputError, reading
-from pipeline.sources.axes import Axes
-from pipeline.sources.crs import WGS84, settle_crs
-from pipeline.sources.names import choose_variable, time_in
-from pipeline.sources.stamps import Stamps, of_intervals
+from pipeline.sources.cube_cells import is_gridded, placement
+from pipeline.sources.cube_times import time_axis
+from pipeline.sources.names import choose_variable
+from pipeline.sources.units import MANY_VALUES
 
-_AXIS_NAMES = {
-    "X": {"x", "xc", "lon", "longitude", "easting", "projection_x_coordinate", "rlon"},
-    "Y": {"y", "yc", "lat", "latitude", "northing", "projection_y_coordinate", "rlat"},
-}
+# ERA5 keeps its latest months apart from the final data, each blank where the other has values.
+VERSIONS = "expver"
 
 
 class Cube:
     def __init__(self, path: Path, file: xr.Dataset, name: str, source: Forcing, key: str) -> None:
         held = [str(variable) for variable in file.data_vars if file[variable].ndim >= 3]
+        held = [variable for variable in held if is_gridded(file, file[variable])] or held
         if not held:
             raise InputError(f"{path}: has no variable with the dimensions time, y and x")
-        self._data = data = file[choose_variable(path, held, name, source.variable, key)]
-        self.units = data.attrs.get("units")
-        time = next((dim for dim in data.dims if data[dim].dtype.kind == "M"), None)
-        if time is None or not data.sizes[time] or np.isnat(data[time].values).any():
-            raise InputError(f"{path}: {data.name} has no time axis with CF units on the standard calendar")
-        y, x, self.axes = placement(path, file, data, source.crs, key)
+        data = file[choose_variable(path, held, name, source.variable, key)]
+        time, self._rows, self.stamps = time_axis(path, file, data, source)
+        y, x, self.axes = placement(path, file, data, source, key)
         self._dims = (time, y, x)
-        if extra := [dim for dim in data.dims if dim not in self._dims and data.sizes[dim] > 1]:
-            raise InputError(f"{path}: {data.name} has the extra dimension {extra[0]}; keep only time, y and x")
-        self.stamps = cube_stamps(path, file, data[time], source)
+        for dim, size in data.sizes.items():
+            if dim not in (*self._dims, VERSIONS) and size > 1:
+                raise InputError(f"{path}: {data.name} has the extra dimension {dim}; keep only time, y and x")
+        self._path = path
+        self._data = data
+        self.units = units_of(data)
+        self.may_be_hourly = _may_be_hourly(data)
 
     def read(self, rows: np.ndarray, y: slice, x: slice) -> np.ndarray:
+        rows = self._rows[rows]
         times = slice(rows[0], rows[-1] + 1) if rows[-1] - rows[0] < len(rows) else rows
         block = self._data.variable.isel(dict(zip(self._dims, (times, y, x), strict=True))).load()
-        return block.transpose(*self._dims, ...).values.reshape(len(rows), y.stop - y.start, x.stop - x.start)
+        values = valid_values(self._path, block.transpose(*self._dims, ...))
+        versions = values.reshape(len(rows), y.stop - y.start, x.stop - x.start, -1)
+        merged = versions[..., 0]
+        for version in range(1, versions.shape[-1]):
+            merged = np.where(np.isnan(merged), versions[..., version], merged)
+        return merged
 
 
 @contextmanager
@@ -69,19 +71,44 @@ def open_dataset(path: Path) -> Iterator[xr.Dataset]:
         yield file
 
 
-def placement(path: Path, file: xr.Dataset, data: xr.DataArray, crs: str | None, key: str) -> tuple[str, str, Axes]:
-    """The names of the y and x dimensions, and where the cells lie."""
-    y, x = (_axis(path, data, axis) for axis in "YX")
-    settled = _crs(path, file, data, x, crs, key)
-    return y, x, Axes(_centres(path, data[x], settled), _centres(path, data[y], settled), settled)
+def units_of(data: xr.DataArray) -> str | None:
+    return str(data.attrs.get("units", "")) or None
 
 
-def is_gridded(data: xr.DataArray) -> bool:
-    return all(_find_axis(data, axis) for axis in "YX")
+def valid_values(path: Path, variable: xr.Variable) -> np.ndarray:
+    """With NaN also for what CF calls missing and xarray keeps: the unwritten, and what is beyond the valid range."""
+    values = variable.values
+    attrs = variable.attrs
+    encoding = variable.encoding
+    stored_as = np.dtype(encoding.get("dtype", values.dtype))
+    stored = values
+    if "scale_factor" in encoding or "add_offset" in encoding:
+        stored = (values.astype(np.float64) - encoding.get("add_offset", 0)) / encoding.get("scale_factor", 1)
+        stored = np.rint(stored) if stored_as.kind in "iu" else stored
+    if encoding.get("_FillValue") is None and stored_as.itemsize > 1 and stored_as.str[1:] in netCDF4.default_fillvals:
+        values = np.where(stored == netCDF4.default_fillvals[stored_as.str[1:]], np.nan, values)
+
+    limits = attrs.get("valid_range", (attrs.get("valid_min"), attrs.get("valid_max")))
+    is_valid = ~np.isnan(values)
+    for limit, is_within in zip(np.ravel(limits), (np.greater_equal, np.less_equal), strict=False):
+        limit = np.asarray(limit)
+        if limit.dtype.kind in "iu":
+            is_wrapped = str(encoding.get("_Unsigned")).lower() == "true" and limit < 0
+            is_valid &= is_within(stored, int(limit) + 256**stored_as.itemsize if is_wrapped else limit)
+        elif limit.dtype.kind == "f":  # beside packed integers, such a limit is in the unpacked units
+            compared = values if stored_as.kind in "iu" else stored
+            is_valid &= is_within(compared, limit) | np.isclose(compared, limit, rtol=1e-6, atol=1e-6)
+    if not is_valid.any() and len(np.unique(values)) > MANY_VALUES:
+        raise InputError(f"{path}: all its values lie outside its own valid_range; correct or remove that attribute")
+    return np.where(is_valid, values, np.nan)
 
 
-def seconds(times: np.ndarray) -> np.ndarray:
-    return (times + np.timedelta64(500, "ms")).astype("datetime64[s]").astype(np.int64)
+def _may_be_hourly(data: xr.DataArray) -> bool:
+    """Whether it seems to come from ERA5 or NLDAS, whose totals cover an hour however few of them are downloaded."""
+    description = str(data.attrs.get("long_name", "")).lower()
+    is_ecmwfs = data.attrs.get("units") == "m" and (data.name in ("tp", "pev") or description == "total precipitation")
+    is_called_hourly = re.search(r"(?<![\w-])(?<!\d )hourly", description) is not None
+    return data.attrs.get("GRIB_stepType") == "accum" or is_ecmwfs or is_called_hourly
 
 
 @contextmanager
@@ -103,64 +130,3 @@ def _refuse_truncated(path: Path) -> None:
             least = sum(variable.size * variable.dtype.itemsize for variable in file.variables.values())
             if path.stat().st_size < least:
                 raise ValueError(f"it is shorter than its {least:,} bytes of data")
-
-
-def _axis(path: Path, data: xr.DataArray, axis: str) -> str:
-    if dim := _find_axis(data, axis):
-        return dim
-    raise InputError(f"{path}: {data.name} has no one-dimensional {axis.lower()} coordinate")
-
-
-def _find_axis(data: xr.DataArray, axis: str) -> str | None:
-    for dim in data.dims:
-        attrs = data[dim].attrs
-        names = {str(dim).lower(), attrs.get("standard_name")}
-        if dim in data.coords and (attrs.get("axis") == axis or names & _AXIS_NAMES[axis]):
-            return str(dim)
-    return None
-
-
-def _centres(path: Path, coordinate: xr.DataArray, crs: CRS) -> np.ndarray:
-    centres = coordinate.values.astype(np.float64)
-    if crs.is_geographic:
-        centres = np.unwrap(centres, period=360)  # a cut from a 0..360 grid may run 359, 0, 1
-    steps = np.diff(centres)
-    if len(centres) < 2 or not ((steps > 0).all() or (steps < 0).all()):
-        raise InputError(f"{path}: {coordinate.name} needs two or more values in order, to tell the cells' size")
-    metres = {"km": 1000, "m": 1}.get(coordinate.attrs.get("units", ""))
-    return centres * metres / crs.axis_info[0].unit_conversion_factor if metres and crs.is_projected else centres
-
-
-def _crs(path: Path, file: xr.Dataset, data: xr.DataArray, x: str, stated: str | None, key: str) -> CRS:
-    mapping = next((name for name in (data.attrs.get("grid_mapping"), "crs", "spatial_ref") if name in file), None)
-    own = _crs_of_mapping(json.dumps(file[mapping].attrs, default=lambda value: value.tolist())) if mapping else None
-    in_degrees = x.lower() in ("lon", "longitude") or data[x].attrs.get("units") == "degrees_east"
-    if in_degrees and not (own and own.is_geographic):
-        own = None if stated else WGS84
-    return settle_crs(path, own, stated, key)
-
-
-@functools.cache
-def _crs_of_mapping(attributes: str) -> CRS | None:
-    try:
-        return CRS.from_cf(json.loads(attributes))
-    except (CRSError, KeyError):
-        return None
-
-
-def cube_stamps(path: Path, file: xr.Dataset, time: xr.DataArray, source: Source) -> Stamps:
-    """Bounds, where sub-daily intervals have them, say more than the stamps."""
-    offset_s = None if source.timezone else np.zeros(time.size, np.int64)  # CF times are UTC
-    name = time.attrs.get("bounds")
-    if name in file.variables and file[name].dtype.kind == "M":
-        bounds = seconds(file[name].transpose(time.name, ...).values)
-        widths = np.unique(np.ptp(bounds, 1))
-        if 0 < widths[0] < DAY_S - 3600:
-            if len(widths) > 1:
-                raise InputError(
-                    f"{path}: mixes values over {widths[0] / 3600:g} h with values over {widths[-1] / 3600:g} h; "
-                    "give one interval throughout"
-                )
-            return of_intervals(Stamps(bounds.max(1), offset_s), int(widths[0]), source)
-    named = time_in(path.name) if time.size == 1 else None
-    return Stamps(seconds(time.values), offset_s, 3600 * named.hours if named and named.hours else None)

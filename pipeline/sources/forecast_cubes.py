@@ -10,10 +10,12 @@ import xarray as xr
 
 from pipeline.conf.rain_forecast import RainForecast
 from pipeline.errors import InputError
-from pipeline.sources.cubes import is_gridded, placement, seconds
+from pipeline.sources.cube_cells import is_gridded, placement
+from pipeline.sources.cube_times import seconds
+from pipeline.sources.cubes import units_of, valid_values
 from pipeline.sources.leads import KEY, Slab, Span, spans_of
 from pipeline.sources.names import choose_variable, means, plain
-from pipeline.sources.units import is_rate
+from pipeline.sources.unit_names import is_rate
 
 _INITIAL = r"(forecast_)?(ref(erence)?|init(ial|iali[sz]ation)?|issue|base|run|analysis)(_?(time|date))?"
 _LEAD = r"step|lead(_?time)?(_hours?)?|forecast_(period|hour|time|step)|fhr|fhour|prediction_timedelta"
@@ -30,7 +32,7 @@ class ForecastCube:
     def __init__(self, path: Path, file: xr.Dataset, source: RainForecast) -> None:
         self._path, self._source = path, source
         name = _rain_variable(path, file, source.variable)
-        self._y, self._x, self.axes = placement(path, file, file[name], source.crs, KEY)
+        self._y, self._x, self.axes = placement(path, file, file[name], source, KEY)
         if not file[name].size:
             raise InputError(f"{path}: {name} is empty")
         self._file = file.squeeze([dim for dim in file[name].dims if file.sizes[dim] == 1])
@@ -53,7 +55,8 @@ class ForecastCube:
             for times in (self._end_s if self._start_s is None else self._start_s, self._end_s)
         )
         members = tuple(int(one) if isinstance(one, int | float) else str(one) for one in _flat(self._member))
-        units, bounded = self._data.attrs.get("units"), self._start_s is not None
+        units = units_of(self._data)
+        bounded = self._start_s is not None
         shared: dict[bytes, tuple[Span, ...]] = {}  # an archive's initial times mostly have the same leads
         for place, initial_s in enumerate(_flat(self._initial_s)):
             if (leads := starts[place].tobytes() + ends[place].tobytes()) not in shared:
@@ -67,7 +70,7 @@ class ForecastCube:
     def read(self, slab: Slab, y: slice, x: slice) -> np.ndarray:
         """Raw values (members, spans, y, x)."""
         block = self._data.variable.isel({self._y: y, self._x: x, **dict.fromkeys(self._initial_s.dims, slab.place)})
-        values = block.load().transpose(*self._dims[self._initial_s.ndim :]).values
+        values = valid_values(self._path, block.load().transpose(*self._dims[self._initial_s.ndim :]))
         return values.reshape(len(slab.members), len(slab.spans), *values.shape[-2:])
 
     def _find(self, names: str, kinds: str, other_than: xr.DataArray | None = None) -> xr.DataArray | None:
@@ -157,9 +160,9 @@ class ForecastCube:
 
 
 def _rain_variable(path: Path, file: xr.Dataset, stated: str | None) -> str:
-    held = [str(name) for name in file.data_vars if is_gridded(file[name])]
+    held = [str(name) for name in file.data_vars if is_gridded(file, file[name])]
     if not held:
-        raise InputError(f"{path}: has no variable with one-dimensional x and y coordinates")
+        raise InputError(f"{path}: has no variable with x and y coordinates, or with lon and lat for each cell")
     likely = [
         name
         for name in held

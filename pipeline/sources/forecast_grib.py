@@ -14,7 +14,7 @@ from pipeline.sources import grib
 from pipeline.sources.axes import Axes
 from pipeline.sources.crs import settle_crs
 from pipeline.sources.leads import KEY, Slab, Span, spans_of
-from pipeline.sources.units import is_rate
+from pipeline.sources.unit_names import is_rate
 
 RAIN_ELEMENTS = ("APCP", "TP", "TPRATE", "PRATE")  # the first that is present is read
 # Product templates of single forecasts: where their values hold the member and the statistic.

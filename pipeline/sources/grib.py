@@ -70,6 +70,7 @@ def placement(file: DatasetReader) -> tuple[CRS, Affine]:
 def message(file: DatasetReader, band: int) -> Message:
     tags = file.tags(band)
     element, units = tags["GRIB_ELEMENT"], tags["GRIB_UNIT"].strip("[]")
+    element = re.sub(r"(?<=PCP)\d+\w*$", "", element)  # GDAL appends the duration
     reference, end, lead = (
         int(tags[f"GRIB_{tag}"].split()[0]) for tag in ("REF_TIME", "VALID_TIME", "FORECAST_SECONDS")
     )

@@ -11,18 +11,21 @@ from typing import Protocol
 
 import numpy as np
 
+from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
-from pipeline.sources.axes import Axes
+from pipeline.sources.axes import Cells
 from pipeline.sources.bands import open_geotiff, open_grib
 from pipeline.sources.cubes import open_cube
 from pipeline.sources.names import time_in
 from pipeline.sources.paths import is_table, matching_files
-from pipeline.sources.series import Series
+from pipeline.sources.series import Series, is_summed
 from pipeline.sources.stamps import Stamps
+from pipeline.sources.timing import HOUR_S, running_lengths
+from pipeline.sources.unit_names import is_rate
 
-# Of more files than this that differ in name by their time alone, only the first and last are opened at the start.
+# Of more files than this that differ in name by their time alone, only one at each end is opened at the start.
 OPENED_AT_START = 24
 _GRIB_NAME = re.compile(r"\.(gri?b[12]?|gb2|\d\dh)(\.gz)?$", re.IGNORECASE)
 
@@ -31,11 +34,14 @@ class GridFile(Protocol):
     """An open file."""
 
     @property
-    def axes(self) -> Axes: ...
+    def axes(self) -> Cells: ...
     @property
     def stamps(self) -> Stamps: ...
     @property
     def units(self) -> str | None: ...
+    @property
+    def may_be_hourly(self) -> bool:
+        """Whether it seems cut from a product of one-hour totals."""
 
     def read(self, rows: np.ndarray, y: slice, x: slice) -> np.ndarray:
         """Raw values (rows, y, x) for ascending row numbers."""
@@ -51,7 +57,7 @@ class GridPart:
     units: str | None
 
     def read(self, rows: np.ndarray) -> np.ndarray:
-        row, col = np.divmod(self.grid.cells, len(self.grid.axes.x))
+        row, col = np.divmod(self.grid.cells, self.grid.axes.shape[1])
         top, left = int(row.min()), int(col.min())
         with self.grid.open(self.path) as file:
             self.grid.require_same_axes(self.path, file.axes)
@@ -86,6 +92,7 @@ class Grid:
         self._first = grids[0]
         with self.open(self._first) as file:
             self.axes = file.axes
+            self._may_be_hourly = file.may_be_hourly and not is_rate(source.units or file.units)
         alike: dict[object, list[tuple[int, Path]]] = defaultdict(list)
         for path in grids:
             time = time_in(path.name)
@@ -93,14 +100,41 @@ class Grid:
         self._parts = [part for named in alike.values() for part in self._listed(sorted(named))]
 
     def series(self, cells: np.ndarray, step_s: int) -> Series:
-        """Archives keep 6- and 24-hour totals beside hourly ones: the commonest duration that fits the step is read."""
         self.cells = cells
+        source = self._source
+        may_be_hourly = self._may_be_hourly and is_summed(self._name, source)
+        # ERA5-Land's total at 23:00 is often taken for its day's, so there the longitude does not settle the date.
+        longitude = None if may_be_hourly else float(self.axes.lon_lat(*np.divmod(cells[:1], self.axes.shape[1]))[0][0])
+        parts = self._parts_to_read(step_s)
+        series = Series(parts, len(cells), self._name, source, step_s, self._key, longitude=longitude)
+        if may_be_hourly and len(series.steps) > 1:
+            self._refuse_sampled_hours(parts[0].stamps, series.interval_s)
+        return series
+
+    def _refuse_sampled_hours(self, stamps: Stamps, interval_s: int) -> None:
+        """Every third hour of an hourly product would pass for 3-hour totals, and its noons for the days' totals."""
+        source = self._source
+        is_told = source.total_hours or source.accumulated or source.bucket_hours or stamps.duration_s
+        if interval_s >= DAY_S:
+            is_near_midnight = not 0 < stamps.wall_s[0] % DAY_S < 22 * HOUR_S
+            is_told = is_told or is_near_midnight or bool(source.daily_stamp or source.timezone)
+        if interval_s > HOUR_S and not is_told:
+            hours = interval_s / HOUR_S
+            raise InputError(
+                f"{source.file}: has a value every {hours:g} h and does not say what time each covers. ERA5's cover "
+                f"one hour: download every hour, or state {self._key}.total_hours=1 to let each stand for {hours:g}. "
+                f"Otherwise state {self._key}.total_hours={hours:g}, or for running totals {self._key}.bucket_hours"
+            )
+
+    def _parts_to_read(self, step_s: int) -> list[GridPart]:
+        """Archives keep 6- and 24-hour totals beside hourly ones: the commonest duration that fits the step is read."""
+        if running_lengths(self._parts) is not None:
+            return self._parts
         counts: Counter[int | None] = Counter()
         for part in self._parts:
             counts[part.stamps.duration_s] += len(part.stamps.wall_s)
         chosen = min(filter(None, counts), key=lambda each: (step_s % each > 0, -counts[each], each), default=None)
-        parts = [part for part in self._parts if part.stamps.duration_s in (chosen, None)]
-        return Series(parts, len(cells), self._name, self._source, step_s, self._key)
+        return [part for part in self._parts if part.stamps.duration_s in (chosen, None)]
 
     def open(self, path: Path) -> AbstractContextManager[GridFile]:
         opener: Callable[[Path, str, Forcing, str], AbstractContextManager[GridFile]] = open_cube
@@ -112,14 +146,16 @@ class Grid:
             raise InputError(f"{path}: is packed; unpack it first")
         return opener(path, self._name, self._source, self._key)
 
-    def require_same_axes(self, path: Path, axes: Axes) -> None:
+    def require_same_axes(self, path: Path, axes: Cells) -> None:
         if not axes.matches(self.axes):
             raise InputError(f"{path}: its grid differs from that of {self._first}")
 
     def _listed(self, named: list[tuple[int, Path]]) -> Iterator[GridPart]:
         """Files of one step each are timed by their names, and held to that when they are read."""
         if len(named) > OPENED_AT_START:
-            ends = [(time, self._opened(path)) for time, path in (named[0], named[-1])]
+            # An odd number apart, so that running totals, which restart after an even number, show two durations.
+            last = named[-2] if len(named) % 2 else named[-1]
+            ends = [(time, self._opened(path)) for time, path in (named[0], last)]
             kinds = {(*(part.stamps.wall_s - time), part.stamps.duration_s, part.units) for time, part in ends}
             start, first = ends[0]
             if len(kinds) == 1 and len(first.stamps.wall_s) == 1:

@@ -7,8 +7,11 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import NamedTuple
 
+import numpy as np
+
 from pipeline.conf.rain_forecast import RainForecast
 from pipeline.errors import InputError
+from pipeline.sources.totals import bucket_starts, earlier_totals
 
 KEY = "rain_forecast"
 _USUAL_STEPS_S = {3600 * hours for hours in (1, 3, 6, 12, 24)}
@@ -62,8 +65,9 @@ def spans_of(path: Path, leads_s: Iterable[int], accumulated: bool | None, sourc
         require_agreement(path, accumulated, source)
     if not (accumulated or stated):
         return tuple(Span(None, lead) for lead in leads_s)
-    bucket_s = 3600 * (source.bucket_hours or 0)
-    return tuple(Span(max(lead - 1, 0) // bucket_s * bucket_s if bucket_s else 0, lead) for lead in leads_s)
+    ends_s = np.array(list(leads_s))
+    starts_s = bucket_starts(ends_s, 3600 * source.bucket_hours).clip(0) if source.bucket_hours else 0 * ends_s
+    return tuple(map(Span, starts_s.tolist(), ends_s.tolist()))
 
 
 def require_agreement(path: Path, accumulated: bool, source: RainForecast) -> None:
@@ -84,15 +88,16 @@ def schedule(spans: frozenset[Span], stamp: str | None) -> Schedule:
             edges = [max(0, 2 * leads[0] - leads[1]) if len(leads) > 1 else 0, *leads]
         bounds |= {Span(None, lead): (edges[i], edges[i + 1]) for i, lead in enumerate(leads)}
 
-    by_end: dict[int, Step] = {}
-    latest: dict[int, Span] = {}  # the longest total so far from each start
-    for span, (start, end) in sorted(bounds.items(), key=lambda item: (item[1][1], -item[1][0])):
-        if end > start:
-            before = latest.get(start)
-            step = Step(bounds[before][1] if before else start, end, span, before)
-            if end not in by_end or step.start_s > by_end[end].start_s:
-                by_end[end] = step
-            latest[start] = span
+    totals = [span for span, (start, end) in bounds.items() if end > start]
+    totals.sort(key=lambda span: (bounds[span][1], -bounds[span][0]))
+    starts_s, ends_s = np.array([bounds[span] for span in totals], int).reshape(-1, 2).T
+    by_end: dict[int, Step] = {}  # the shortest step to each end
+    for span, earlier in zip(totals, earlier_totals(starts_s, ends_s), strict=True):
+        start, end = bounds[span]
+        before = totals[earlier] if earlier >= 0 else None
+        step = Step(bounds[before][1] if before else start, end, span, before)
+        if end not in by_end or step.start_s > by_end[end].start_s:
+            by_end[end] = step
 
     # Steps only lengthen, so one that is longer than a later one, or is alone of an odd length, hides a missing lead.
     steps, lengths = list(by_end.values()), [step.end_s - step.start_s for step in by_end.values()]

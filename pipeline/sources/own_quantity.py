@@ -7,7 +7,8 @@ import numpy as np
 
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
-from pipeline.sources.units import SENTINELS, is_among, is_amount, spelled_plainly
+from pipeline.sources.unit_names import is_amount, spelled_plainly
+from pipeline.sources.units import SENTINELS, is_among
 
 # No quantity is likely to take these values. The other codes may be real: 99999 Pa is ordinary weather.
 SURE_SENTINELS = (-999999, -99999, -9999, -9999.9, -999, -999.9)
@@ -25,13 +26,14 @@ class AsGiven:
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         """The values, NaN where missing."""
         values = raw.astype(np.float64)
-        values[is_among(raw, SURE_SENTINELS + self.source.nodata) | (np.abs(values) > LARGEST_VALUE)] = np.nan
+        codes = tuple(code for code in SURE_SENTINELS if code not in self.source.keep) + self.source.nodata
+        values[is_among(raw, codes) | (np.abs(values) > LARGEST_VALUE)] = np.nan
         if "nodata" not in self.source.model_fields_set:
             self._refuse_likely_codes(values)
         return values
 
     def _refuse_likely_codes(self, values: np.ndarray) -> None:
-        is_doubtful = is_among(values, DOUBTFUL_SENTINELS)
+        is_doubtful = is_among(values, DOUBTFUL_SENTINELS) & ~is_among(values, self.source.keep)
         others = values[~is_doubtful & ~np.isnan(values)]
         for code in np.unique(values[is_doubtful]):
             if len(others) and (others / code).max() < 0.5:
@@ -43,10 +45,14 @@ class AsGiven:
 
 def common_units(paths_by_units: dict[str | None, Path], source: Source, key: str) -> str:
     """The units that the basin file and all files state, or "" if none does. Nothing converts them, so they agree."""
-    units, stated_by = source.units or "", f"{key}.units"
+    if source.units and source.overrule_units:
+        return source.units
+    units = source.units or ""
+    stated_by = f"{key}.units"
     for own, path in paths_by_units.items():
         if own and not units:
-            units, stated_by = own, str(path)
+            units = own
+            stated_by = str(path)
         elif own and spelled_plainly(own) != spelled_plainly(units):
             raise InputError(f"{path}: says its units are {own}, but {stated_by} says {units}, and they must agree")
     return units

@@ -22,15 +22,6 @@ class Stamps:
     duration_s: int | None = None  # of each value, if the file tells it
 
 
-def of_intervals(ends: Stamps, duration_s: int | None, source: Source) -> Stamps:
-    """For a file that tells where its intervals end: stamps that are right whatever `source.stamp` says."""
-    if not duration_s:
-        return ends
-    # A day that ends at midnight belongs to the date before.
-    back = 1 if duration_s >= DAY_S else duration_s * (source.stamp == "start")
-    return Stamps(ends.wall_s - back, ends.offset_s, duration_s)
-
-
 def interval_s(seconds: np.ndarray) -> int | None:
     """The commonest distance between stamps, or None for a single stamp."""
     gaps, counts = np.unique(np.diff(np.unique(seconds)), return_counts=True)

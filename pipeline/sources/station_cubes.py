@@ -2,12 +2,12 @@
 
 from pathlib import Path
 
-import numpy as np
 import xarray as xr
 
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
 from pipeline.sources import contents, cubes
+from pipeline.sources.cube_times import is_time, time_axis
 from pipeline.sources.headings import FLOWS, IDS, find, mentions, value_columns
 from pipeline.sources.ids import IdIndex, id_key
 from pipeline.sources.long import LongReader, StationPart
@@ -36,9 +36,9 @@ def station_parts(path: Path, long: LongReader, ids: IdIndex, name: str, source:
             return []
         if across:
             data = data.isel({across[0]: list(found)})
-        values = data.transpose(..., time).to_numpy().reshape(len(found), -1)
-        stamps = cubes.cube_stamps(path, file, data[time], source)
-    units = data.attrs.get("units")
+        _, rows, stamps = time_axis(path, file, data, source)
+        values = cubes.valid_values(path, data.variable.load().transpose(..., time)).reshape(len(found), -1)[:, rows]
+    units = cubes.units_of(data)
     return [
         StationPart(path, stamps, units, [index], [stations[place]], own)
         for (place, index), own in zip(found.items(), values, strict=True)
@@ -46,9 +46,9 @@ def station_parts(path: Path, long: LongReader, ids: IdIndex, name: str, source:
 
 
 def _time_dimension(path: Path, file: xr.Dataset) -> str:
-    times = [str(dim) for dim in file.dims if file[dim].dtype.kind == "M"]
-    if len(times) != 1 or not file.sizes[times[0]] or np.isnat(file[times[0]].values).any():
-        raise InputError(f"{path}: needs one dimension of times, with CF units on the standard calendar")
+    times = [str(dim) for dim in file.dims if is_time(file[dim])]
+    if len(times) != 1:
+        raise InputError(f"{path}: needs one dimension of times, with CF units such as hours since 2020-01-01")
     return times[0]
 
 
@@ -63,7 +63,7 @@ def _variable(path: Path, file: xr.Dataset, time: str, name: str, source: Source
         raise InputError(f"{path}: holds {listed}; state which is {name} as {key}.variable, if any is")
     (data,) = found
     if name in FLOWS and not mentions(str(data.name), name):
-        contents.refuse_water_level(path, "", _description(data), data.attrs.get("units"), source.units, key)
+        contents.refuse_water_level(path, "", _description(data), cubes.units_of(data), source.units, key)
     return data
 
 

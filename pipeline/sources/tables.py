@@ -95,7 +95,8 @@ class Tables:
         series = []
         for columns, parts in _groups(self._parts, len(self._ids.ids)):
             areas = None if area_km2 is None else area_km2[columns]
-            series.append((columns, Series(parts, len(columns), self._name, self._source, step_s, self._key, areas)))
+            ids = [self._ids.ids[column] for column in columns]
+            series.append((columns, Series(parts, len(ids), self._name, self._source, step_s, self._key, areas, ids)))
         return SideBySide(series, len(self._ids.ids))
 
     def _in_files(self, ids: list[str]) -> IdIndex:

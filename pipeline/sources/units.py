@@ -1,37 +1,28 @@
-"""Units, sentinels and what each quantity can be."""
+"""What each quantity can be, and the conversion of a file's numbers to it."""
 
 import dataclasses
 import math
-import re
 from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 
-from pipeline.conf.basin import DAY_S
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
+from pipeline.sources.unit_names import is_rate, spelled_plainly, tells_something, to_celsius, to_m3s, to_mm
 
 SENTINELS = (-999999, -99999, -9999, -999, -99.9, -99, 9999, 9999.9, 9999.99, 65535, 99999, 999999)
+SENTINELS_OF_DEPTHS = (999, 999.9)
 M3_PER_MM_KM2 = 1000
-_FLOWS = {"m3/s": 1, "cms": 1, "cumecs": 1, "l/s": 1e-3, "ft3/s": 0.3048**3, "cfs": 0.3048**3}
-_FLOWS |= {"cumec": 1, "m3s": 1, "m3/sec": 1, "ft3s": 0.3048**3, "ft3/sec": 0.3048**3}
-_DEPTHS: dict[str, float] = {"mm": 1, "kg/m2": 1, "millimeters": 1, "millimetres": 1, "cm": 10, "m": 1000}
-_DEPTHS |= {"in": 25.4, "inch": 25.4, "inches": 25.4}
-_PER_S = {"s": 1, "min": 60, "h": 3600, "hr": 3600, "hour": 3600, "d": DAY_S, "day": DAY_S}
-_TEMPERATURES: dict[str, tuple[float, float]] = {
-    "c": (1, 0),
-    "celsius": (1, 0),
-    "k": (1, -273.15),
-    "kelvin": (1, -273.15),
-}
-_TEMPERATURES |= {"f": (5 / 9, -160 / 9), "fahrenheit": (5 / 9, -160 / 9)}
+# From this many different impossible values on, they are no codes and no isolated faults.
+MANY_VALUES = 10
 
 
 @dataclass(frozen=True)
 class Quantity:
     units: str
     possible: tuple[float, float]  # anything else is missing
+    ordinary: tuple[float, float]  # a sentinel that comes to lie in this range may be a real value
     floor: float = -math.inf  # rounding noise below it is raised to it
 
     @property
@@ -39,16 +30,24 @@ class Quantity:
         return self.units == "mm"
 
 
-_TEMPERATURE = Quantity("degC", (-90, 60))
+_TEMPERATURE = Quantity("degC", (-90, 60), (-50, 50))
+# A flow is negative where the tide turns a river, or where water is taken out.
+_FLOW = Quantity("m3/s", (-500_000, 500_000), (0, 300_000))
 QUANTITIES = {
-    "discharge": Quantity("m3/s", (0, 500_000)),
-    "inflow": Quantity("m3/s", (-500_000, 500_000)),  # negative where water is taken out
-    "rain": Quantity("mm", (-0.01, math.inf), floor=0),
-    "runoff": Quantity("mm", (-0.01, 2000), floor=0),
-    "pet": Quantity("mm", (-2, 50)),
+    "discharge": _FLOW,
+    "inflow": _FLOW,
+    "rain": Quantity("mm", (-0.01, math.inf), (0, 600), floor=0),
+    "runoff": Quantity("mm", (-0.01, 2000), (0, 300), floor=0),
+    "pet": Quantity("mm", (-2, 50), (-0.5, 15)),
     "temperature": _TEMPERATURE,
     "tmin": _TEMPERATURE,
     "tmax": _TEMPERATURE,
+}
+# For messages, by Thalweg's own units. The likelier come first.
+_USUAL_UNITS = {
+    "m3/s": ("m3/s", "l/s", "ft3/s"),
+    "mm": ("mm", "0.1 mm", "mm/h", "in"),
+    "degC": ("degC", "K", "degF", "0.1 degC"),
 }
 
 
@@ -57,14 +56,22 @@ class Conversion:
     quantity: Quantity
     scale: float | np.ndarray  # by column, for flow that is given as a depth
     offset: float
-    sentinels: tuple[float, ...]
+    sentinels: tuple[float, ...]  # always missing
+    doubtful: tuple[float, ...]  # sentinels that would be ordinary values, which only the whole record tells apart
 
     def __call__(self, raw: np.ndarray) -> np.ndarray:
         """Values in the quantity's units, NaN where missing."""
+        return self.possible(self.scaled(raw))
+
+    def scaled(self, raw: np.ndarray) -> np.ndarray:
+        """Values in the quantity's units, whether possible or not. Sentinels are NaN."""
         values = raw.astype(np.float64) * self.scale + self.offset
+        values[is_among(raw, self.sentinels)] = np.nan
+        return values
+
+    def possible(self, values: np.ndarray) -> np.ndarray:
         low, high = self.quantity.possible
-        values[is_among(raw, self.sentinels) | (values < low) | (values > high)] = np.nan
-        return np.maximum(values, self.quantity.floor)
+        return np.where((values < low) | (values > high), np.nan, np.maximum(values, self.quantity.floor))
 
 
 def is_among(raw: np.ndarray, codes: tuple[float, ...]) -> np.ndarray:
@@ -90,28 +97,35 @@ def conversion(
     given = source.units or in_file
     is_flow_depth = area_km2 is not None and is_runoff_depth(given)
     written_as = QUANTITIES["runoff"] if is_flow_depth else quantity
-    own = _factors(in_file, written_as, interval_s) if in_file else None
-    stated = _factors(source.units, written_as, interval_s) if source.units else None
-    factors = stated if source.units else own
+    factors = _factors(given, written_as, interval_s) if given else None
     if factors is None:
-        examples = {"m3/s": "m3/s, l/s or ft3/s", "mm": "mm, 0.1 mm, mm/h or in", "degC": "degC or K"}[quantity.units]
+        examples = ", ".join(_USUAL_UNITS[quantity.units])
         if area_km2 is not None:
-            examples += ", or as a depth such as mm/d"
+            examples += ", or a depth such as mm/d"
         cause = f"{given!r} are not units of {name}" if given else "its units are not stated"
         raise InputError(f"{path}: {cause}; state {key}.units as {examples}")
-    of_another = in_file and not own and any(_factors(in_file, other, interval_s) for other in QUANTITIES.values())
-    if of_another or (own and stated and not np.allclose(own, stated, rtol=1e-6, atol=0)):
-        raise InputError(f"{path}: says its units are {in_file}, but {key}.units says {source.units}")
+    if in_file and not source.overrule_units and tells_something(in_file):
+        own = _factors(in_file, written_as, interval_s)
+        if own is None or not np.allclose(own, factors, rtol=1e-6, atol=0):
+            raise InputError(
+                f"{path}: says its units are {in_file}, but {key}.units says {source.units}; correct that key, or "
+                f"state {key}.overrule_units=true if it is right"
+            )
+
     if name == "rain":
-        # The envelope of the world's record falls, by duration.
-        quantity = dataclasses.replace(quantity, possible=(quantity.possible[0], 422 * (interval_s / 3600) ** 0.475))
-    sentinels = SENTINELS + source.nodata
-    if written_as.is_depth:
-        sentinels += (999, 999.9)
+        record_mm = 422 * (interval_s / 3600) ** 0.475  # the envelope of the world's record falls, by duration
+        quantity = dataclasses.replace(
+            quantity, possible=(quantity.possible[0], record_mm), ordinary=(0, record_mm / 3)
+        )
     scale, offset = factors
+    low, high = (written_as if is_flow_depth else quantity).ordinary
+    codes = SENTINELS + SENTINELS_OF_DEPTHS if written_as.is_depth else SENTINELS
+    codes_in_use = [code for code in codes if code not in source.keep + source.nodata]
+    doubtful = tuple(code for code in codes_in_use if low <= code * scale + offset <= high)
+    sentinels = tuple(code for code in codes_in_use if code not in doubtful) + source.nodata
     if is_flow_depth and area_km2 is not None:
-        return Conversion(quantity, scale * area_km2 * M3_PER_MM_KM2 / interval_s, offset, sentinels)
-    return Conversion(quantity, scale, offset, sentinels)
+        return Conversion(quantity, scale * area_km2 * M3_PER_MM_KM2 / interval_s, offset, sentinels, doubtful)
+    return Conversion(quantity, scale, offset, sentinels, doubtful)
 
 
 def is_runoff_depth(units: str | None) -> bool:
@@ -119,33 +133,52 @@ def is_runoff_depth(units: str | None) -> bool:
     return units is not None and (is_rate(units) or spelled_plainly(units) == "mm")
 
 
-def is_amount(units: str) -> bool:
-    """Whether these are units of depth, energy or time, in which records may hold totals."""
-    text = re.sub(r"^[\d.]+\*?", "", spelled_plainly(units))
-    return text in _DEPTHS or text in _PER_S or bool(re.fullmatch(r"[km]?(j|wh)/c?m2|(hour|minute|second)s", text))
+def is_mostly_impossible(values: np.ndarray, quantity: Quantity) -> bool:
+    """Whether scaled values are in other units, as opposed to holding a few faults or an unknown code for missing."""
+    low, high = quantity.possible
+    wrong = values[(values < low) | (values > high)]
+    # A dry hour is right in any units. Fahrenheit passes for Celsius in all but the warm season.
+    share = 0.5 if quantity.is_depth else 0.1
+    telling = values[(values < 0) | (values > 0)]
+    if len(wrong) <= share * len(telling):
+        return False
+    different = len(np.unique(wrong))
+    if different >= MANY_VALUES:
+        return different > share * len(np.unique(telling))
+    # A short file has few values. One or two may be codes, unless they are the air's temperature in kelvins.
+    is_all_wrong = len(wrong) == len(telling) and len(wrong) >= np.isfinite(values).sum() / 4
+    are_kelvins = quantity.units == "degC" and wrong.min() > 220 and wrong.max() < 325
+    return is_all_wrong and (different >= 3 or are_kelvins)
 
 
-def spelled_plainly(units: str) -> str:
-    """`W m-2`, `W m**-2` and `W/m²` are all `w/m2`."""
-    text = re.sub(r"[()^]|\*\*", "", units.lower().strip()).replace("³", "3").replace("²", "2")
-    return re.sub(r"[ .]*([a-z]+)-([12])", lambda power: f"/{power[1]}{power[2].strip('1')}", text).replace(" ", "")
-
-
-def is_rate(units: str | None) -> bool:
-    """Whether these are units of depth per time."""
-    return units is not None and _factors(units, QUANTITIES["rain"], 1) != _factors(units, QUANTITIES["rain"], 2)
+def impossible_in_units(
+    where: str, name: str, raw: np.ndarray, in_file: str | None, source: Source, interval_s: int, key: str
+) -> InputError:
+    """The error for raw values that are mostly impossible. It names the units in which they would be ordinary."""
+    quantity = QUANTITIES[name]
+    given = source.units or in_file or ""
+    values = np.unique(raw[np.isfinite(raw)])
+    low, high = quantity.ordinary
+    advice = f"correct {key}.units"
+    for units in _USUAL_UNITS[quantity.units]:
+        factors = _factors(units, quantity, interval_s)
+        if factors is None or factors == _factors(given, quantity, interval_s):
+            continue
+        converted = values * factors[0] + factors[1]
+        if ((converted >= low) & (converted <= high)).mean() >= 0.9:
+            advice = f"they look like {'kelvins' if units == 'K' else units}; if so, state {key}.units={units}"
+            break
+    if in_file and not source.overrule_units:
+        advice += f", with {key}.overrule_units=true against the file's own"
+    return InputError(
+        f"{where}: has values from {values[0]:g} to {values[-1]:g}, and too many are impossible as {name} in {given}; "
+        + advice
+    )
 
 
 def _factors(units: str, quantity: Quantity, interval_s: int) -> tuple[float, float] | None:
-    if scaled := re.fullmatch(r"\s*(\d*\.?\d+(?:e[+-]?\d+)?)\s*\*?\s*([^\d\s.].*)", units):  # such as 0.1 mm
-        factors = _factors(scaled[2], quantity, interval_s) if float(scaled[1]) else None
-        return factors and (float(scaled[1]) * factors[0], factors[1])
-    text = spelled_plainly(units)
+    """The scale and the offset from these units to the quantity's."""
     if quantity.units == "degC":
-        return _TEMPERATURES.get(re.sub(r"^(°|deg(rees?)?_?)", "", text))
-    if not quantity.is_depth:
-        return (_FLOWS[text], 0) if text in _FLOWS else None
-    depth, _, per = text.rpartition("/")
-    if depth in _DEPTHS and per in _PER_S:
-        return _DEPTHS[depth] * interval_s / _PER_S[per], 0
-    return (_DEPTHS[text], 0) if text in _DEPTHS else None
+        return to_celsius(units)
+    scale = to_mm(units, interval_s) if quantity.is_depth else to_m3s(units)
+    return (scale, 0.0) if scale else None

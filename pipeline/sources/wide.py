@@ -15,9 +15,7 @@ from pipeline.sources.headings import FLOWS, ZONES, find, name_and_units, time_c
 from pipeline.sources.ids import IdIndex, id_key
 from pipeline.sources.numbers import NumberReader
 from pipeline.sources.rows import RowTable
-from pipeline.sources.series import is_summed, require_column_interval
-from pipeline.sources.stamps import Stamps, interval_s
-from pipeline.sources.units import is_rate, is_runoff_depth
+from pipeline.sources.stamps import Stamps
 
 
 def stations_of(columns: list[str], ids: IdIndex) -> list[str]:
@@ -76,24 +74,13 @@ def wide_parts(
     start_byte = scratch.tell()
     reader = StampReader(table.path, source, key)
     numbers = NumberReader(table, source.decimal, key, name in FLOWS)
-    held = []
     for rows, values in table.chunks_with_numbers(columns, numbers.read):
         reader.read(rows.lines, stamp_text(table.columns, rows, source))
         values = contents.without_noted_gaps(table, values)
         scratch.write(values.tobytes())
-        held.append(np.packbits(values >= 0, 1))
     scratch.flush()
     numbers.finish([source.units, *units])
     stamps = reader.finish()
-
-    bits = np.concatenate(held)
-    interval = interval_s(stamps.wall_s)
-    for at, index in enumerate(present):
-        given = source.units or units[at]
-        is_flow_total = name == "discharge" and is_runoff_depth(given) and not is_rate(given)
-        has_value = bits[:, at // 8] & (128 >> at % 8) > 0
-        if (is_summed(name, source) or is_flow_total) and not has_value.all():
-            require_column_interval(table.path, ids.ids[index], stamps.wall_s[has_value], interval)
 
     parts = []
     for own in dict.fromkeys(units):

@@ -291,7 +291,9 @@ def test_a_real_basin_is_prepared_as_it_is_given(real_data, tmp_path, name, link
         np.testing.assert_allclose(values, raw.loc[pd.Timestamp(day), stated.id], rtol=1e-6)
 
 
-@pytest.mark.parametrize("units", ["ft3/s", "mm/d"])
-def test_the_rhine_in_the_wrong_units_stops(real_data, tmp_path, units):
-    with pytest.raises(InputError, match=f"m3/s read as {units}, without which"):
+@pytest.mark.parametrize(
+    ("units", "cause"), [("ft3/s", "m3/s read as ft3/s, without which"), ("mm/d", "in mm/d; they look like m3/s")]
+)
+def test_the_rhine_in_the_wrong_units_stops(real_data, tmp_path, units, cause):
+    with pytest.raises(InputError, match=cause):
         call("preprocess", f"basin={real_data / 'rhine'}", f"out={tmp_path}", f"basin.discharge.units={units}")
