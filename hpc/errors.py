@@ -1,5 +1,8 @@
 """Failures that need no traceback."""
 
+import errno
+import io
+import os
 import traceback
 
 
@@ -21,4 +24,19 @@ def described(error: Exception) -> str:
         return str(error)
     if isinstance(error, OSError) and error.filename:
         return f"{error.filename}: {error.strerror}"
+    if isinstance(error, OSError) and is_full_disk(error):
+        return f"{_file_in_use(error)}: {error.strerror}"
     return f"{type(error).__name__}: {error}\n{''.join(traceback.format_exception(error)).rstrip()}"
+
+
+def is_full_disk(error: BaseException | None) -> bool:
+    return isinstance(error, OSError) and error.errno in (errno.ENOSPC, errno.EDQUOT, errno.EFBIG)
+
+
+def _file_in_use(error: OSError) -> str:
+    """A failed write does not name its file, such as numba's cache or TensorBoard's log, but its caller holds it."""
+    for frame, _ in reversed(list(traceback.walk_tb(error.__traceback__))):
+        for value in frame.f_locals.values():
+            if isinstance(value, io.IOBase) and isinstance(name := getattr(value, "name", None), str | bytes):
+                return os.fsdecode(name)
+    return "a file cannot be written"

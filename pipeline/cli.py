@@ -2,12 +2,14 @@
 
 import signal
 import sys
+import threading
 from collections.abc import Callable, Sequence
 from typing import TypeVar
 
 from pydantic import BaseModel
 
 from hpc.console import fail, say
+from hpc.errors import is_full_disk
 from hpc.shutdown import leave
 from pipeline.conf.load import basin_folder, for_model, load, split_arguments
 from pipeline.conf.schema import help_text
@@ -32,6 +34,7 @@ def settings_of(schema: type[S], arguments: Sequence[str]) -> S:
 
 def run(about: str | None, schema: type[S], work: Callable[[S, list[str]], None]) -> None:
     arguments = sys.argv[1:]
+    threading.excepthook = _report_thread
     try:
         if {"-h", "--help"} & set(arguments):
             return _print_help(about, schema, [text for text in arguments if "=" in text])
@@ -41,6 +44,11 @@ def run(about: str | None, schema: type[S], work: Callable[[S, list[str]], None]
     except Exception as error:
         fail(error)
     leave(0)
+
+
+def _report_thread(failure: threading.ExceptHookArgs) -> None:
+    if not is_full_disk(failure.exc_value):  # TensorBoard's writer hands that to the main thread, which tells it
+        threading.__excepthook__(failure)
 
 
 def _print_help(about: str | None, schema: type[BaseModel], arguments: list[str]) -> None:

@@ -13,6 +13,10 @@ class InputError(ExplainedError):
     """Bad input. The message names the file or key, the cause and, where there is one, the fix."""
 
 
+class WriteError(InputError):
+    """A file cannot be written, as on a full disk."""
+
+
 @contextmanager
 def reading(path: Path, kind: str, *failures: type[Exception]) -> Iterator[None]:
     """Report a library's failure to read `path` as an `InputError`."""
@@ -35,13 +39,13 @@ def reading(path: Path, kind: str, *failures: type[Exception]) -> Iterator[None]
 
 
 @contextmanager
-def writing(path: Path) -> Iterator[None]:
+def writing(path: Path | str) -> Iterator[None]:
     """Report a failure to write `path`, as on a full disk, by the file's name. netCDF raises a RuntimeError then."""
     try:
         yield
     except (OSError, RuntimeError) as error:
         cause = getattr(error, "strerror", None) or error
-        raise InputError(f"{path}: cannot be written ({cause}); is the disk full?") from error
+        raise WriteError(f"{path}: cannot be written ({cause}); is the disk full?") from error
 
 
 @contextmanager

@@ -18,6 +18,7 @@ from pipeline.inference.hindcast import hindcast, require_fair
 from pipeline.inference.netcdf import ATTENTION, STITCHED, write_attention, write_stitched
 from pipeline.inference.runs import load_runs
 from pipeline.metrics.tables import lead_scores, summary_scores
+from pipeline.preparation.edits import require_unedited
 from pipeline.report.headline import headline
 from pipeline.report.page import REPORT
 from pipeline.report.run_report import write_report
@@ -45,6 +46,7 @@ def evaluate(settings: Settings, arguments: list[str]) -> None:
     with contextlib.ExitStack() as stack:
         with process_group(settings.device, settings.timeout_minutes) as group:
             settings, forecasters, prepared = checked(settings, arguments, group.device)
+            group.from_first(lambda: require_unedited(settings.basin, prepared))
             staging = settings.run_folder / ".staging"
             if group.rank == 0:
                 for remark in prepared.remarks(settings.basin):

@@ -1,11 +1,17 @@
 """Writing files so that a crash never leaves half of one."""
 
+import io
 import os
+import shutil
+import tempfile
 from collections.abc import Iterator
-from contextlib import contextmanager
+from contextlib import contextmanager, suppress
 from pathlib import Path
+from typing import IO, Any
 
 import pandas as pd
+
+from pipeline.errors import writing
 
 _PARTIAL = ".partial"
 
@@ -25,6 +31,39 @@ def atomic(path: Path) -> Iterator[Path]:
         raise OSError(error.errno, error.strerror or str(error), str(path)) from error
     finally:
         partial.unlink(missing_ok=True)
+
+
+@contextmanager
+def all_or_none(folder: Path) -> Iterator[Path]:
+    """Yield a hidden folder to write to; its files move into `folder` once all are whole."""
+    hidden = folder / f".{os.getpid()}{_PARTIAL}"
+    hidden.mkdir(parents=True, exist_ok=True)
+    try:
+        yield hidden
+        for path in hidden.iterdir():
+            path.replace(folder / path.name)
+    finally:
+        shutil.rmtree(hidden, ignore_errors=True)
+        with suppress(OSError):  # it is not empty
+            folder.rmdir()
+
+
+class _Scratch(io.FileIO):
+    """A reader would blame its own file for a failure to write this one."""
+
+    description = ""
+
+    def write(self, data: Any) -> int:
+        with writing(self.description):
+            return super().write(data)
+
+
+def scratch_file(copied: Path, folder: Path | None = None) -> IO[bytes]:
+    """A nameless file for the numbers of `copied`, in `folder` or else among the system's temporary files."""
+    with tempfile.TemporaryFile(dir=folder) as file:
+        raw = _Scratch(os.dup(file.fileno()), "r+")
+    raw.description = f"{folder or tempfile.gettempdir()}: a temporary copy of {copied}"
+    return io.BufferedRandom(raw)
 
 
 def remove_partials(folder: Path) -> None:

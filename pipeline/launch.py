@@ -22,6 +22,7 @@ from pipeline.conf.load import load, split_arguments
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.fetching.missing import require_raw_files
+from pipeline.preparation.edits import require_unedited
 from pipeline.training.engine import try_model
 from pipeline.training.folder import RunFolder
 from pipeline.training.run import plan_run, prepared_for, settle_run
@@ -151,7 +152,9 @@ def _check(stages: list[str], settings: Settings, arguments: list[str], ranks: i
     """Find here what would fail after hours in the queue."""
     require_writable(settings.run_folder)
     if stages[0] == "evaluate":
-        for forecaster in evaluation.checked(settings, arguments, CPU)[1]:
+        settings, forecasters, prepared = evaluation.checked(settings, arguments, CPU)
+        require_unedited(settings.basin, prepared)
+        for forecaster in forecasters:
             _let_ranks_import(forecaster.run.model_name)
         return
     if stages[0] == "preprocess":
@@ -170,6 +173,7 @@ def _check(stages: list[str], settings: Settings, arguments: list[str], ranks: i
         )
         return
     plan = plan_run(settings, prepared_for(settings), Group(0, ranks, CPU), earlier)
+    require_unedited(settings.basin, plan.prepared)
     _let_ranks_import(settings.train.loss)
     if earlier is None:
         source_of(settings, plan.prepared.graph)

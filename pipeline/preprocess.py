@@ -17,7 +17,7 @@ def main(settings: PreparingSettings, arguments: list[str]) -> None:
     from pipeline.preparation.network import PICTURE
     from pipeline.preparation.prepare import prepare
 
-    prepare(settings.basin, split_arguments(arguments), settings.basin_folder, Team(), cli.say)
+    prepare(settings.basin, split_arguments(arguments), settings.basin_folder, Team(), cli.say, settings.replace_graph)
     cli.say(f"before training, look at {settings.basin_folder / PICTURE}")
     cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if is_simulated(settings.basin) else ""))
 

@@ -43,6 +43,7 @@ periods:
 window: {past: 6, future: 4}
 """
 QUICK = ("device=cpu", "train.epochs=2", "train.epoch_steps=6", "train.val_windows=15")
+TRUSTED = "basin.trust={spikes: [all], shifts: [all], balance: [all], timing: [all]}"  # for made-up records
 STREAM = ("model=hydrogat_stream", "model.warm_up=30", "model.chunk=16", "model.members=2", "model.width=8")
 
 
@@ -149,7 +150,9 @@ class Site:
 
 
 def snapshot(folder):
-    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in folder.rglob("*") if path.is_file()}
+    """The files, less those that a failed preprocessing keeps for the next."""
+    files = [path for path in folder.rglob("*") if path.is_file() and path.parent.parts[-3::2] != ("out", ".staging")]
+    return {path: (path.stat().st_mtime_ns, path.read_bytes()) for path in files}
 
 
 def same_weights(one, other):

@@ -6,7 +6,7 @@ from datetime import date
 from pathlib import Path
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pipeline.conf.attributes import Attributes
 from pipeline.conf.channels import KNOWN_FORCINGS, check_channel_names, check_forcing_names
@@ -16,8 +16,12 @@ from pipeline.conf.section import FolderName, RawPath, Section
 from pipeline.conf.series import Discharge, Forcing, ForcingName, Inflow
 from pipeline.conf.simulation import Simulation
 from pipeline.conf.terrain import Dams, Gauges, Terrain
+from pipeline.conf.trust import Trust
 
 DAY_S = 86_400
+MOST_WINDOW_STEPS = 100_000
+MOST_STEPS = 10_000_000  # from the first period's start to the last one's end
+MOST_AREA_KM2 = 10_000_000  # the Amazon drains seven million
 PeriodName = Literal["train", "val", "test"]
 PERIOD_NAMES: tuple[PeriodName, ...] = ("train", "val", "test")
 
@@ -53,10 +57,10 @@ class Periods(Section):
 
 
 class Window(Section):
-    past: PositiveInt = 72
-    """Steps of history that a forecast sees, the issue time included."""
-    future: PositiveInt = 72
-    """Steps forecast."""
+    past: int = Field(default=72, gt=0, le=MOST_WINDOW_STEPS)
+    """Steps of history that a forecast sees, the issue time included; at most 100,000."""
+    future: int = Field(default=72, gt=0, le=MOST_WINDOW_STEPS)
+    """Steps forecast; at most 100,000."""
 
 
 class BasinGauges(Gauges):
@@ -64,8 +68,8 @@ class BasinGauges(Gauges):
 
     file: RawPath | None = None  # type: ignore[assignment]  # None only without terrain
     """The gauge table."""
-    area_km2: PositiveFloat | None = None
-    """In place of a table, for one gauge and no terrain: its drainage area."""
+    area_km2: float | None = Field(default=None, gt=0, le=MOST_AREA_KM2)
+    """In place of a table, for one gauge and no terrain: its drainage area, of at most ten million km2."""
     id: str | None = Field(default=None, min_length=1)
     """That lone gauge's id; by default the basin's name."""
 
@@ -76,6 +80,11 @@ class BasinGauges(Gauges):
         if self.file and self.id:
             raise ValueError("takes id only with area_km2; a table has its own ids")
         return self
+
+
+def _lacks_terrain(info: ValidationInfo) -> bool:
+    """A faulty terrain section is not among the data either, but it is there."""
+    return "terrain" in info.data and info.data["terrain"] is None
 
 
 class Basin(Section):
@@ -96,6 +105,7 @@ class Basin(Section):
     inflows: dict[str, Inflow] = Field(default={})
     """Water that enters at points, such as a reservoir's releases; null leaves one out."""
     runoff: Runoff = Runoff()
+    trust: Trust = Trust()
     periods: Periods
     months: tuple[Month, Month] | None = None
     """First and last month of the season whose issue times are kept."""
@@ -105,43 +115,61 @@ class Basin(Section):
     fetch: Fetch | None = None
     """What `pipeline.fetch` downloads."""
 
-    @model_validator(mode="after")
-    def _fits_its_terrain(self) -> Self:
-        if self.terrain is None:
-            needs_terrain: dict[str, object] = {"dams": self.dams, "simulation": self.simulation, "fetch": self.fetch}
-            for name, forcing in self.forcing.items():
-                needs_terrain[f"a raster as forcing.{name}.zones"] = isinstance(forcing.zones, Path)
-            for name, inflow in self.inflows.items():
-                needs_terrain[f"inflows.{name}.points"] = inflow.points
-            for what, is_given in needs_terrain.items():
-                if is_given:
-                    raise ValueError(f"{what} needs a terrain section")
-        elif self.gauges.file is None:
-            raise ValueError("with terrain, gauges.file must name a table that has the gauges' positions")
-        elif self.gauges.exclude and any(source.zones == "gauges" for source in self.forcing.values()):
-            raise ValueError(
-                "with zones: gauges, an excluded gauge's land would get another gauge's forcing; "
-                "list it in discharge.no_record instead, and in gauges.accept if the terrain disagrees with it"
-            )
-        return self
+    # Sections are compared as each is read, with the sound ones before it, so that one fault hides no other.
+    @field_validator("dams", "simulation", "fetch")
+    @classmethod
+    def _has_terrain(cls, section: Any, info: ValidationInfo) -> Any:
+        if section and _lacks_terrain(info):
+            raise ValueError(f"{info.field_name} needs a terrain section")
+        return section
 
-    @model_validator(mode="after")
-    def _inflows_are_series_of_their_own(self) -> Self:
-        check_channel_names([*self.forcing, *self.inflows])
-        discharge = self.discharge
-        for name, inflow in self.inflows.items():
+    @field_validator("gauges")
+    @classmethod
+    def _placed_on_terrain(cls, gauges: BasinGauges, info: ValidationInfo) -> BasinGauges:
+        if info.data.get("terrain") and gauges.file is None:
+            raise ValueError("with terrain, gauges.file must name a table that has the gauges' positions")
+        return gauges
+
+    @field_validator("forcing")
+    @classmethod
+    def _zones_fit(cls, forcing: dict[ForcingName, Forcing], info: ValidationInfo) -> dict[ForcingName, Forcing]:
+        has_excluded = info.data.get("terrain") and "gauges" in info.data and info.data["gauges"].exclude
+        for name, source in forcing.items():
+            if isinstance(source.zones, Path) and _lacks_terrain(info):
+                raise ValueError(f"a raster as forcing.{name}.zones needs a terrain section")
+            if source.zones == "gauges" and has_excluded:
+                raise ValueError(
+                    "with zones: gauges, an excluded gauge's land would get another gauge's forcing; "
+                    "list it in discharge.no_record instead, and in gauges.accept if the terrain disagrees with it"
+                )
+        return forcing
+
+    @field_validator("inflows")
+    @classmethod
+    def _series_of_their_own(cls, inflows: dict[str, Inflow], info: ValidationInfo) -> dict[str, Inflow]:
+        check_channel_names([*info.data.get("forcing", ()), *inflows])
+        discharge = info.data.get("discharge")
+        for name, inflow in inflows.items():
+            if inflow.points and _lacks_terrain(info):
+                raise ValueError(f"inflows.{name}.points needs a terrain section")
             if name.lower() in KNOWN_FORCINGS:
                 raise ValueError(f"inflows.{name} has the name of a forcing; choose another")
-            if inflow.at and (inflow.file, inflow.ids, inflow.variable) == (
-                discharge.file,
-                discharge.ids,
-                discharge.variable,
-            ):
+            column = (inflow.file, inflow.ids, inflow.variable)
+            if inflow.at and discharge and column == (discharge.file, discharge.ids, discharge.variable):
                 raise ValueError(
                     f"inflows.{name} would be the very discharge that is forecast; "
                     f"name its own column with inflows.{name}.variable or inflows.{name}.ids"
                 )
-        return self
+        return inflows
+
+    @field_validator("periods")
+    @classmethod
+    def _not_too_long(cls, periods: Periods, info: ValidationInfo) -> Periods:
+        days = [day for _, period in periods for day in period]
+        steps = (max(days) - min(days)).days * DAY_S // step_seconds(info.data.get("step", "1d"))
+        if steps > MOST_STEPS:
+            raise ValueError(f"span {steps:,} steps from {min(days)} to {max(days)}; the limit is {MOST_STEPS:,}")
+        return periods
 
     @field_validator("step")
     @classmethod

@@ -6,6 +6,8 @@ from pydantic import Field, PositiveFloat, model_validator
 
 from pipeline.conf.section import Section
 
+# The forcings that the model reads, where the basin has them.
+WEATHER = ("rain", "temperature", "tmin", "tmax", "pet")
 # What the model gives for each node and step, in mm: five fluxes, and the water that it holds afterwards.
 CHANNELS = ("surface_runoff", "baseflow", "interception", "evaporation", "percolation", "storage")
 

@@ -74,6 +74,8 @@ class Settings(Section):
     evaluate: Evaluate = Evaluate()
     accept_changed_data: bool = False
     """Evaluate or forecast although the run's training data has changed since, as when an agency revised a record."""
+    replace_graph: bool = False
+    """Let preprocessing replace a graph that trained runs need, as after adding a gauge. They must be trained again."""
     rain_forecast: RainForecast | None = None
     """For pipeline.forecast, and for evaluate.rain=archived."""
     speed: Speed = Speed()

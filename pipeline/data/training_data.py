@@ -25,9 +25,11 @@ class IssueTimes:
     left_out: int  # of the training period, where forcing is missing
 
 
-def issue_times(prepared: Prepared, basin: Basin, train: Train, channels: list[str], layout: Layout) -> IssueTimes:
-    train_steps, left_out = prepared.issue_steps(basin, "train", channels)
-    val_steps, _ = prepared.issue_steps(basin, "val", channels)
+def issue_times(
+    prepared: Prepared, basin: Basin, train: Train, channels: list[str], layout: Layout, in_gaps_too: bool = False
+) -> IssueTimes:
+    train_steps, left_out = prepared.issue_steps(basin, "train", channels, in_gaps_too)
+    val_steps, _ = prepared.issue_steps(basin, "val", channels, in_gaps_too)
     val_samples = np.unique(layout.sample_of(val_steps))
     if train.val_windows and len(val_samples) > train.val_windows:
         val_samples = val_samples[np.linspace(0, len(val_samples) - 1, train.val_windows).astype(int)]
@@ -39,7 +41,7 @@ def issue_times(prepared: Prepared, basin: Basin, train: Train, channels: list[s
 
 def data_fingerprint(prepared: Prepared, basin: Basin, train: Train, channels: list[str], layout: Layout) -> str:
     """Of the values around every issue time of training and validation. A run resumes only on the same."""
-    times = issue_times(prepared, basin, train, channels, layout)
+    times = issue_times(prepared, basin, train, channels, layout, in_gaps_too=True)  # as released runs counted them
     rows = np.union1d(times.train, times.val) - prepared.steps.start
     reads = np.zeros(len(prepared.steps) + 1, int)
     np.add.at(reads, (rows + 1 - layout.history).clip(0), 1)

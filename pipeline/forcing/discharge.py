@@ -11,6 +11,7 @@ from pipeline.sources.tables import Tables
 from pipeline.terrain.graph import BasinGraph
 
 KEY = "basin.discharge"
+STEPS_PER_READ = 4096
 
 
 class GaugeDischarge:
@@ -25,8 +26,13 @@ class GaugeDischarge:
         flow[:, self._is_recorded] = self._series.read(steps)
         return flow
 
+    def stored(self, steps: range) -> np.ndarray:
+        """The same in single precision, as the prepared files keep it, with little memory on the way."""
+        pieces = (steps[first : first + STEPS_PER_READ] for first in range(0, len(steps), STEPS_PER_READ))
+        return np.concatenate([self.read(piece).astype(np.float32) for piece in pieces])
 
-def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes]) -> GaugeDischarge:
+
+def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes], is_live: bool = False) -> GaugeDischarge:
     """`scratch` must stay open while the series is read."""
     source, gauges = basin.discharge, graph.gauges
     for gauge_id in source.no_record:
@@ -37,13 +43,13 @@ def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes]) -> Gauge
         raise InputError(f"{KEY}.no_record: lists every gauge, which leaves no discharge to read")
 
     tables = Tables(source, gauges.id[is_recorded].tolist(), "discharge", KEY, scratch)
-    # Without terrain, gauges are the only nodes, so some are there for their land alone. But where the files hold a
-    # series that belongs to no gauge, it may be that gauge's under a mistyped id.
+    # A live feed leaves out a silent gauge, and without terrain some gauges are there for their land alone. But where
+    # the files hold a series that belongs to no gauge, it may be that gauge's under a mistyped id.
+    may_lack_gauges = is_live or basin.terrain is None
     strays = tables.others_than([*source.no_record, *basin.gauges.exclude])
-    if basin.terrain or strays or len(tables.absent) == is_recorded.sum():
-        tables.require_all(
-            f"; if a gauge has no record, list it in {KEY}.no_record, or to leave it out, in basin.gauges.exclude"
-        )
+    if not may_lack_gauges or strays or len(tables.absent) == is_recorded.sum():
+        advice = f"; if a gauge has no record, list it in {KEY}.no_record"
+        tables.require_all(advice if is_live else f"{advice}, or to leave it out, in basin.gauges.exclude")
     return GaugeDischarge(tables.series(basin.step_s, drained_km2(graph)[is_recorded]), is_recorded)
 
 

@@ -5,6 +5,9 @@ from scipy.spatial import KDTree
 
 from pipeline.terrain.graph import BasinGraph
 
+# How a value was filled in; 0 if it was observed.
+BORROWED = 1  # from other places at the same time
+INTERPOLATED = 2  # between an earlier value and a later one
 KM_PER_DEGREE = 111.2
 # Sub-catchments without terrain may lie far apart, and weather is then borrowed only from this near.
 NEIGHBOUR_KM = 50

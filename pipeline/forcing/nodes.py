@@ -8,7 +8,7 @@ import numpy as np
 from pipeline.conf.basin import Basin
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
-from pipeline.forcing.gaps import fill_from_neighbours, interpolate_short_gaps
+from pipeline.forcing.gaps import BORROWED, INTERPOLATED, fill_from_neighbours, interpolate_short_gaps
 from pipeline.forcing.inflows import NodeInflow
 from pipeline.forcing.stations import station_weights
 from pipeline.forcing.weights import Weights, area_weights, by_sub_catchment, grid_weights
@@ -85,11 +85,11 @@ class NodeForcing:
         return self._series.steps
 
     def read(self, steps: range) -> tuple[np.ndarray, np.ndarray]:
-        """Values (steps, nodes) with NaN where missing, and where they were filled in."""
+        """Values (steps, nodes) with NaN where missing, and how each was filled in: 0, BORROWED or INTERPOLATED."""
         halo = self._longest_gap
         wider = range(steps.start - halo, steps.stop + halo)
         values = np.empty((len(wider), len(self._graph.downstream)), np.float32)
-        filled = np.zeros(values.shape, bool)
+        is_borrowed = np.zeros(values.shape, bool)
         size = max(1, BLOCK_VALUES // max(self._series.columns * self._series.records_per_step, values.shape[1]))
         for first in range(0, len(wider), size):
             block = slice(first, first + size)
@@ -99,12 +99,13 @@ class NodeForcing:
             covered = ~missing @ self.shares.T
             values[block] = raw @ self.shares.T / np.where(covered > 0, covered, np.nan)
             if self._source.stations:  # the others stand in for a silent station
-                filled[block] = (covered > 0) & (covered < 0.5)
+                is_borrowed[block] = (covered > 0) & (covered < 0.5)
                 covered = np.sign(covered)
-            filled[block] |= fill_from_neighbours(
+            is_borrowed[block] |= fill_from_neighbours(
                 values[block], covered, self._graph, self._source.min_coverage, self._has_terrain
             )
-        filled |= interpolate_short_gaps(values, halo)
+        filled = is_borrowed * np.uint8(BORROWED)
+        filled[interpolate_short_gaps(values, halo)] = INTERPOLATED
         return values[halo : len(wider) - halo], filled[halo : len(wider) - halo]
 
     def _covering(self, path: Path, weights: Weights) -> Weights:

@@ -4,10 +4,10 @@ from collections.abc import Callable, Iterator
 
 import numpy as np
 
+from pipeline.conf.runoff import WEATHER
 from pipeline.conf.settings import Settings
 from pipeline.data.discharge import LatestDischarge
 from pipeline.errors import InputError
-from pipeline.forcing.runoff.model import WEATHER
 from pipeline.inference.distribution import Forecasts
 from pipeline.inference.forecaster import Forecaster
 from pipeline.inference.scenario import Weather, history_steps, needs_runoff_ahead, under_rain

@@ -2,7 +2,6 @@
 
 import contextlib
 import copy
-import tempfile
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC
@@ -13,13 +12,13 @@ import torch
 
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import in_season, label
-from pipeline.conf.runoff import CHANNELS
+from pipeline.conf.runoff import CHANNELS, WEATHER
 from pipeline.conf.settings import ForecastSettings
 from pipeline.data.climate import usual_values
 from pipeline.data.discharge import STALE_HOURS, STALE_STEPS, without_gauges
 from pipeline.errors import InputError
 from pipeline.forcing.rain_forecast import RainForecasts
-from pipeline.forcing.runoff.model import WEATHER, RunoffModel
+from pipeline.forcing.runoff.model import RunoffModel
 from pipeline.inference.distribution import Forecasts, mixture
 from pipeline.inference.forecaster import Forecaster
 from pipeline.inference.netcdf import Origin
@@ -78,12 +77,12 @@ def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.d
     notes: list[str] = []
     runoff = warm_state = None
     with contextlib.ExitStack() as stack:
-        files = RecentFiles(basin, graph, footprint, lambda: stack.enter_context(tempfile.TemporaryFile()))
+        files = RecentFiles(basin, graph, footprint, step, stack)
         values = {name: files.forcing(name, steps, needed_from=steps[0 if uses_runoff else 1]) for name in names}
         for forecaster in forecasters:
             for name in [name for name in names if name in forecaster.run.channels]:
                 files.require_whole(name, values[name][:history], step, trained_on.window.past, forecaster.layout)
-        recent = files.discharge(steps, step)
+        recent = files.discharge(steps, settings.evaluate.hide, notes)
         discharge = without_gauges(recent, graph.gauges.id, settings.evaluate.hide, "evaluate.hide")
         notes += _fresh_observations(settings, graph.gauges.id, discharge[1:history])
 

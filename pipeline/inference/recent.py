@@ -1,25 +1,35 @@
 """The raw files around an issue time, and whether they are enough for a forecast."""
 
-import functools
-from collections.abc import Callable, Sequence
-from typing import IO
+import contextlib
+from collections.abc import Sequence
 
 import numpy as np
 
-from pipeline.conf.basin import Basin
+from pipeline.conf.basin import DAY_S, Basin
 from pipeline.conf.clock import label
 from pipeline.conf.load import flattened
 from pipeline.data.discharge import carried_forward
 from pipeline.data.layout import Layout, holes
 from pipeline.errors import InputError
+from pipeline.files import scratch_file
 from pipeline.forcing.discharge import open_discharge
-from pipeline.forcing.nodes import open_channel
+from pipeline.forcing.gaps import INTERPOLATED
+from pipeline.forcing.inflows import NodeInflow
+from pipeline.forcing.nodes import NodeForcing, open_channel
+from pipeline.forcing.screen import RECENT_RAIN_H, catchment_supply, impossible_readings
+from pipeline.forcing.shifts import described, find_shifts
+from pipeline.preparation.record import listed, way_on
 from pipeline.terrain.graph import BasinGraph, Footprint
 
+# The screen judges a reading by those before it, so it starts this long before the steps that the model reads.
+SCREENED_DAYS = 30
 # How far back to look for a silent gauge's latest value.
 CARRIED_STEPS = 100_000
 # The keys of a series that say what its numbers mean.
-_MEANING = ("units", "timezone", "stamp", "nodata", "variable")
+_MEANING = (
+    *("units", "overrule_units", "nodata", "keep", "variable"),
+    *("timezone", "stamp", "daily_stamp", "aggregate", "accumulated", "bucket_hours", "restart_hour", "total_hours"),
+)
 
 
 def require_read_alike(basin: Basin, trained_on: Basin, typed_keys: Sequence[str]) -> None:
@@ -37,24 +47,40 @@ def require_read_alike(basin: Basin, trained_on: Basin, typed_keys: Sequence[str
 
 class RecentFiles:
     def __init__(
-        self, basin: Basin, graph: BasinGraph, footprint: Footprint | None, scratch: Callable[[], IO[bytes]]
+        self, basin: Basin, graph: BasinGraph, footprint: Footprint | None, issue_step: int, stack: contextlib.ExitStack
     ) -> None:
+        """The files can be read until `stack` closes."""
         self._basin = basin
         self._graph = graph
-        self._scratch = scratch
-        self._open = functools.cache(lambda name: open_channel(basin, name, graph, footprint, scratch()))
+        self._footprint = footprint
+        self._issue_step = issue_step
+        self._stack = stack
+        self._channels: dict[str, NodeForcing | NodeInflow] = {}
 
     def forcing(self, name: str, steps: range, needed_from: int) -> np.ndarray:
         """(steps, nodes), NaN where missing. The files must begin by step `needed_from`."""
         if name not in self._basin.channels:
             raise InputError(f"the basin file no longer has {name}, and the run was trained with it")
-        channel = self._open(name)
-        if channel.record.start > needed_from:
+        first = self._channel(name).record.start
+        if first > needed_from:
             raise InputError(
                 f"{self._basin.channels[name].file}: too short a history: it begins at "
-                f"{self._label(channel.record.start)}, and this forecast needs {name} from {self._label(needed_from)}"
+                f"{self._label(first)}, and this forecast needs {name} from {self._label(needed_from)}"
             )
-        return channel.read(steps)[0]
+        return self._read(name, steps)
+
+    def _channel(self, name: str) -> NodeForcing | NodeInflow:
+        if name not in self._channels:
+            scratch = self._stack.enter_context(scratch_file(self._basin.channels[name].file))
+            self._channels[name] = open_channel(self._basin, name, self._graph, self._footprint, scratch)
+        return self._channels[name]
+
+    def _read(self, name: str, steps: range) -> np.ndarray:
+        values, filled = self._channel(name).read(steps)
+        if self._issue_step in steps:  # a gap that is still open then has no end to interpolate to
+            backwards = slice(self._issue_step - steps.start, None, -1)
+            values[backwards][np.logical_and.accumulate(filled[backwards] == INTERPOLATED)] = np.nan
+        return values
 
     def require_whole(self, name: str, values: np.ndarray, issue_step: int, window: int, layout: Layout) -> None:
         """`values` end with the issue time. The last `window` must be whole, and the model may read past no hole."""
@@ -71,22 +97,50 @@ class RecentFiles:
                 f"{self._label(missing[-1])}, and this forecast reads them from {self._label(first_read)} on"
             )
 
-    def discharge(self, steps: range, issue_step: int) -> np.ndarray:
-        """(steps, gauges), NaN after the issue time. The first row holds each gauge's latest value up to it."""
+    def discharge(self, steps: range, hidden: Sequence[str], notes: list[str]) -> np.ndarray:
+        """(steps, gauges), screened, and NaN after the issue time. The first row holds each gauge's latest value."""
         basin = self._basin
-        with self._scratch() as scratch:
-            series = open_discharge(basin, self._graph, scratch)
+        with scratch_file(basin.discharge.file) as scratch:
+            series = open_discharge(basin, self._graph, scratch, is_live=True)
             if series.steps.start > steps[1]:
                 raise InputError(
                     f"{basin.discharge.file}: too short a history: it begins at {self._label(series.steps.start)}, and "
                     f"this forecast needs discharge from {self._label(steps[1])}; empty rows will do"
                 )
-            earlier = range(max(series.steps.start, steps.start - CARRIED_STEPS), steps.start + 1)
-            flow = series.read(steps).astype(np.float32)
-            if earlier and np.isnan(flow[0]).any():
-                flow[0] = carried_forward(series.read(earlier), np.nan)[-1]
-        flow[issue_step + 1 - steps.start :] = np.nan
-        return flow
+            is_silent = np.isnan(series.read(steps[:1])).any()
+            earlier = CARRIED_STEPS if is_silent else SCREENED_DAYS * DAY_S // basin.step_s
+            first = min(steps.start, max(series.steps.start, steps.start - earlier))
+            past = series.stored(range(first, self._issue_step + 1))
+        past[self._impossible(past, steps.start, hidden, notes)] = np.nan
+        row = steps.start - first
+        past[row] = carried_forward(past[: row + 1], np.nan)[-1]
+        ahead = np.full((steps.stop - self._issue_step - 1, past.shape[1]), np.nan, np.float32)
+        return np.concatenate([past[row:], ahead])
+
+    def _impossible(self, past: np.ndarray, first_read: int, hidden: Sequence[str], notes: list[str]) -> np.ndarray:
+        """Screen `past`, which ends with the issue time. A shift in the steps that the model reads is an error."""
+        basin, ids = self._basin, self._graph.gauges.id
+        first = self._issue_step + 1 - len(past)
+        # Grids are slow to read, so earlier rain counts as unknown.
+        wet = range(max(first, first_read - RECENT_RAIN_H * 3600 // basin.step_s), self._issue_step + 1)
+        supply = catchment_supply(basin, self._graph, lambda name: [self._read(name, wet)]).padded(wet.start - first)
+        is_impossible = impossible_readings(basin, self._graph, past, supply)
+        for shift in find_shifts(basin, self._graph, past, is_impossible, supply):
+            gauge_id = ids[shift.gauge]
+            if first + shift.row > first_read and gauge_id not in hidden:
+                raise InputError(
+                    f"{basin.discharge.file}: at {self._label(first + shift.row)}, the flow at {gauge_id} "
+                    f"{described(shift.factor)}. Give all of it in one unit, or list the gauge in evaluate.hide. "
+                    f"If the shift is real, {way_on('shifts', [gauge_id])}."
+                )
+        readings = [
+            f"{ids[gauge]} at {self._label(first + row)} ({past[row, gauge]:.7g} m3/s)"
+            for row, gauge in np.argwhere(is_impossible)[::-1]
+            if first + row > first_read
+        ]
+        if readings:
+            notes.append(f"Impossible, so set aside as missing: {listed(readings)}.")
+        return is_impossible
 
     def _label(self, step: int) -> str:
         return label(step * self._basin.step_s)

@@ -5,8 +5,8 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.conf.runoff import CHANNELS
-from pipeline.forcing.runoff.model import WEATHER, RunoffModel
+from pipeline.conf.runoff import CHANNELS, WEATHER
+from pipeline.forcing.runoff.model import RunoffModel
 from pipeline.inference.distribution import Forecasts
 from pipeline.inference.forecaster import Forecaster
 

@@ -6,7 +6,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.conf.basin import Basin
+from pipeline.conf.basin import MOST_AREA_KM2, Basin
 from pipeline.errors import InputError
 from pipeline.forcing.attributes import user_attributes
 from pipeline.preparation import network
@@ -46,6 +46,11 @@ def current_graph_file(basin: Basin, inputs: dict[str, str], staging: Staging, s
 def _network(basin: Basin, folder: Path, say: Callable[[str], None]) -> tuple[BasinGraph, Footprint | None]:
     if basin.terrain is None:
         graph = sub_catchment_graph(basin)
+        if too_large := graph.gauges.id[graph.gauges.area_km2 > MOST_AREA_KM2].tolist():
+            raise InputError(
+                f"{basin.gauges.file}: gauge {too_large[0]} has an area_km2 above the limit of {MOST_AREA_KM2:,}; "
+                "is it in m2?"
+            )
         say(
             f"graph: no terrain, so a node for each gauge: {len(graph.downstream)} in all, "
             f"{(graph.downstream >= 0).sum()} draining to another, {np.isnan(graph.lon).sum()} without a position, "

@@ -2,85 +2,94 @@
 
 import contextlib
 from collections.abc import Callable
+from dataclasses import dataclass
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 
-from hpc.errors import ExplainedError
 from hpc.lock import FolderLock
 from hpc.mpi import Team
 from pipeline.conf.basin import Basin
-from pipeline.files import write_csv
+from pipeline.forcing.screen import catchment_supply, impossible_readings
 from pipeline.preparation import network
 from pipeline.preparation.coverage import checked_coverage
-from pipeline.preparation.data_check import DataCheck, check_data, remarks_on
+from pipeline.preparation.data_check import DataCheck, check_data, remarks_on, series_table, set_aside_table
+from pipeline.preparation.faults import with_other_faults
 from pipeline.preparation.graph import current_graph_file
+from pipeline.preparation.record import Record
 from pipeline.preparation.series import SeriesWriter
 from pipeline.preparation.staging import Staging
+from pipeline.preparation.trained_runs import guard_trained_runs
 from pipeline.store.basin import prepared_text
 from pipeline.store.graph import gauge_listing
 from pipeline.store.index import input_fingerprints
+from pipeline.store.layout import SET_ASIDE
 
 MOST_PRINTED_ROWS = 50
 
 
-def prepare(basin: Basin, typed: dict[str, str], folder: Path, team: Team, say: Callable[[str], None]) -> None:
+@dataclass(frozen=True)
+class Checked:
+    as_read: Record
+    is_impossible: np.ndarray  # (steps, gauges)
+    coverage: pd.DataFrame
+    check: DataCheck
+
+
+def prepare(
+    basin: Basin, typed: dict[str, str], folder: Path, team: Team, say: Callable[[str], None], replace_graph: bool
+) -> None:
     """Bring `folder` up to date. `typed` holds the text of each of the command's arguments, by key."""
     staging = Staging(folder)
     with contextlib.ExitStack() as held:
         lock = team.alone(lambda: held.enter_context(FolderLock(folder)))
-        try:
-            inputs = team.from_first(lambda: input_fingerprints(basin))
+        inputs = team.from_first(lambda: input_fingerprints(basin))
+        with with_other_faults(basin, None, ["discharge", *basin.channels], team):
             graph_file = team.from_first(lambda: current_graph_file(basin, inputs, staging, say))
-            writer = team.everyone(lambda: SeriesWriter(basin, inputs, graph_file, staging, team, say))
+        team.alone(lambda: guard_trained_runs(folder, graph_file, typed, replace_graph, say))
+        writer = team.everyone(lambda: SeriesWriter(basin, inputs, graph_file, staging, team, say))
+        unread = list(basin.channels)
+        with with_other_faults(basin, graph_file, unread, team):
             discharge = team.from_first(writer.read_discharge)
-            for name in basin.channels:
-                writer.write_channel(name)
-            # Before the runoff model, so that bad input is told at once.
-            checks = team.alone(lambda: _checks(basin, writer, discharge))
-            if basin.runoff.enabled:
-                writer.write_runoff()
+            while unread:
+                writer.write_channel(unread.pop(0))
+        # Before the runoff model, so that bad input is told at once.
+        checked = team.alone(lambda: _checked(basin, writer, discharge))
+        if basin.runoff.enabled:
+            writer.write_runoff()
 
-            def finish() -> None:
-                assert lock is not None and checks is not None
-                coverage, check = checks
-                prepared = writer.prepared(discharge, check.odd_gauges)
-                lock.confirm()
-                staging.commit(prepared, graph_file, prepared_text(basin, typed))
-                series = check.series.assign(data="simulated") if prepared.index.simulated else check.series
-                write_csv(folder / "data_check.csv", series)
-                network.write_missing(basin, folder, writer.graph)
-                gauges = _listing(gauge_listing(writer.graph.gauges), folder / "gauges.csv")
-                tables = [gauges, _listing(check.series, folder / "data_check.csv"), coverage.to_string()]
-                say("\n" + "\n\n".join([*tables, *remarks_on(check, prepared)]) + "\n")
+        def finish() -> None:
+            assert lock is not None and checked is not None
+            prepared = writer.prepared(discharge, checked.is_impossible, checked.check.odd_gauges)
+            tables = {
+                "gauges.csv": gauge_listing(writer.graph.gauges),
+                "data_check.csv": series_table(checked.as_read, prepared, checked.check),
+            }
+            listings = [_listing(table, folder / name) for name, table in tables.items()]
+            set_aside = set_aside_table(checked.as_read, checked.is_impossible)
+            if len(set_aside):
+                tables[SET_ASIDE] = set_aside
+            lock.confirm()
+            staging.commit(prepared, graph_file, prepared_text(basin, typed), tables)
+            network.write_missing(basin, folder, writer.graph)
+            remarks = remarks_on(checked.check, set_aside, prepared)
+            say("\n" + "\n\n".join([*listings, checked.coverage.to_string(), *remarks]) + "\n")
 
-            team.alone(finish)
-        except ExplainedError:
-            if team.rank == 0:
-                staging.discard()
-            raise
-
-
-def _checks(basin: Basin, writer: SeriesWriter, discharge: np.ndarray) -> tuple[pd.DataFrame, DataCheck]:
-    prepared = writer.prepared(discharge, odd_gauges={})
-    coverage = checked_coverage(basin, prepared, writer.values)
-    weights = writer.graph.catchment_weights().T
-    rain_mm = _by_gauge(writer, "rain", weights)
-    inflow_m3s = np.zeros_like(rain_mm)
-    for name in basin.inflows:
-        inflow_m3s += _by_gauge(writer, name, (weights > 0).astype(float))
-    return coverage, check_data(basin, prepared, rain_mm, inflow_m3s)
+        team.alone(finish)
 
 
-def _by_gauge(writer: SeriesWriter, name: str, weights: np.ndarray) -> np.ndarray:
-    """(steps, gauges): a channel times `weights` (nodes, gauges). A missing node spoils only the gauges below it."""
-    pieces = []
-    for values in writer.values(name):
-        totals = np.nan_to_num(values) @ weights
-        totals[np.isnan(values) @ weights > 0] = np.nan
-        pieces.append(totals)
-    return np.concatenate(pieces)
+def _checked(basin: Basin, writer: SeriesWriter, discharge: np.ndarray) -> Checked:
+    supply = catchment_supply(basin, writer.graph, writer.values)
+    as_read = Record(basin, writer.graph, writer.steps.start, discharge, supply)
+    is_impossible = impossible_readings(basin, writer.graph, discharge, supply)
+    # An empty period is told first, since the other checks would take it for a dry one.
+    unscreened = writer.prepared(discharge, np.zeros_like(is_impossible), odd_gauges={})
+    coverage = checked_coverage(basin, unscreened, writer.values)
+    check = check_data(as_read, is_impossible)
+    if is_impossible.any():
+        coverage = checked_coverage(basin, writer.prepared(discharge, is_impossible, check.odd_gauges), writer.values)
+    return Checked(as_read, is_impossible, coverage, check)
 
 
 def _listing(table: pd.DataFrame, path: Path) -> str:

@@ -1,7 +1,6 @@
 """Reading the discharge, and writing the shards of the forcings, the inflows and the runoff model."""
 
 import functools
-import tempfile
 import time
 from collections.abc import Callable, Iterator
 from pathlib import Path
@@ -12,22 +11,23 @@ from hpc.mpi import Team
 from pipeline.conf.basin import PERIOD_NAMES, Basin
 from pipeline.conf.channels import KNOWN_FORCINGS
 from pipeline.conf.clock import period_steps
-from pipeline.conf.runoff import CHANNELS
+from pipeline.conf.runoff import CHANNELS, WEATHER
+from pipeline.files import scratch_file
 from pipeline.forcing.discharge import open_discharge
 from pipeline.forcing.nodes import NodeForcing, is_grid, open_channel
-from pipeline.forcing.runoff.model import WEATHER, evaporation_source
+from pipeline.forcing.runoff.model import evaporation_source
 from pipeline.preparation.coverage import require_record
 from pipeline.preparation.runoff import Weather, runoff_by_shard, spin_up_steps
+from pipeline.preparation.salvage import salvage
 from pipeline.preparation.staging import Staging
 from pipeline.sources.paths import digest
 from pipeline.sources.simulated import is_simulated
 from pipeline.store.graph import read_footprint, read_graph
-from pipeline.store.index import Index, shaping_settings
+from pipeline.store.index import READING, Index, shaping_settings
 from pipeline.store.prepared import Prepared
 from pipeline.store.shards import read_summary, read_values, shard_steps, write_shard
 
 LEAST_LEAD_IN_STEPS = 128
-DISCHARGE_STEPS_PER_READ = 4096
 
 
 class SeriesWriter:
@@ -50,24 +50,20 @@ class SeriesWriter:
         self._say = say
         self.graph = read_graph(graph_file)
         self._spans = _spans(basin, shard_steps(len(self.graph.downstream)))
-        self._steps = range(self._spans[0].start, self._spans[-1].stop)
+        self.steps = range(self._spans[0].start, self._spans[-1].stop)
         self._shards: dict[str, list[str]] = {}
         self._rain_stations: np.ndarray | None = None  # rank 0 alone has them
 
     def read_discharge(self) -> np.ndarray:
         index = self._unchanged_index("discharge")
         # A flow that is given as a depth follows the stated areas, which the graph's fingerprint leaves out.
-        if index and index.steps == self._steps and index.inputs["graph"] == self._inputs["graph"]:
+        if index and index.steps == self.steps and index.inputs["graph"] == self._inputs["graph"]:
             self._say("discharge: up to date")
-            return index.discharge
-        with tempfile.TemporaryFile(dir=self._staging.path) as scratch:
-            series = open_discharge(self._basin, self.graph, scratch)
-            pieces = [
-                series.read(self._steps[first : first + DISCHARGE_STEPS_PER_READ]).astype(np.float32)
-                for first in range(0, len(self._steps), DISCHARGE_STEPS_PER_READ)
-            ]
+            return index.discharge_as_read()
+        with scratch_file(self._basin.discharge.file, self._staging.path) as scratch:
+            discharge = open_discharge(self._basin, self.graph, scratch).stored(self.steps)
         self._say("discharge: read")
-        return np.concatenate(pieces)
+        return discharge
 
     def write_channel(self, name: str) -> None:
         """A forcing or an inflow."""
@@ -75,7 +71,10 @@ class SeriesWriter:
         basin, inputs = self._basin, self._inputs[name]
         if name in basin.inflows:  # it may enter at a dam, whose node the graph's fingerprint leaves out
             inputs = digest(inputs, self._inputs["graph"])
-        self._name_shards(name, inputs)
+        files = self._name_shards(name, inputs)
+        if name in basin.forcing:
+            by_span = dict(zip(self._spans, files, strict=True))
+            self._team.alone(lambda: salvage(basin, name, self._graph_file, self._staging, by_span))
         written = sum(self._team.gathered(functools.partial(self._write_own_shards, name)))
         self._report(name, written, len(self._spans), started)
         if name in basin.forcing:
@@ -93,7 +92,7 @@ class SeriesWriter:
         if not due and not needs_stations:
             return 0
 
-        with tempfile.TemporaryFile(dir=self._staging.path) as scratch:
+        with scratch_file(self._basin.channels[name].file, self._staging.path) as scratch:
             channel = open_channel(self._basin, name, self.graph, read_footprint(self._graph_file), scratch)
             if isinstance(channel, NodeForcing):
                 require_record(self._basin, self._basin.forcing[name], channel.record)
@@ -108,7 +107,7 @@ class SeriesWriter:
     def _check_forcing(self, name: str) -> None:
         """Also of shards that were made for other periods."""
         basin, source = self._basin, self._basin.forcing[name]
-        _, record = read_summary(self._staging.shard(self._shards[name][0]))
+        _, record = read_summary(self._staging.shard(self._shards[name][-1]))
         require_record(basin, source, record)
         if basin.terrain is None and is_grid(source, has_terrain=False):
             self._say(f"{name}: without terrain, the grid is averaged over a disc of each node's area around its gauge")
@@ -136,11 +135,11 @@ class SeriesWriter:
                 if file in due:
                     kept = state if name == "storage" else None
                     path = self._staging.path / file
-                    write_shard(path, span, basin.step_s, "mm", channels[name], assumed, self._steps, kept)
+                    write_shard(path, span, basin.step_s, "mm", channels[name], assumed, self.steps, kept)
 
         written = sum(team.gathered(lambda: len(due)))
         if written:
-            first = team.from_first(lambda: self._steps[self._summary("rain")["complete"].argmax()])
+            first = team.from_first(lambda: self.steps[self._summary("rain")["complete"].argmax()])
             results = runoff_by_shard(basin, self.graph, self._spans, first, read, team)
             for span, files, result in zip(self._spans, by_span, results, strict=True):
                 team.everyone(functools.partial(write, span, files, *result))
@@ -153,13 +152,14 @@ class SeriesWriter:
         for file in self._shards[name]:
             yield read_values(self._staging.shard(file))
 
-    def prepared(self, discharge: np.ndarray, odd_gauges: dict[str, float]) -> Prepared:
+    def prepared(self, as_read: np.ndarray, is_impossible: np.ndarray, odd_gauges: dict[str, float]) -> Prepared:
         """What has been made so far, on rank 0. Its shards may still be among the staged files."""
         assert self._rain_stations is not None
+        rows, gauges = np.nonzero(is_impossible)
         index = Index(
-            steps=self._steps,
+            steps=self.steps,
             step_s=self._basin.step_s,
-            discharge=discharge,
+            discharge=np.where(is_impossible, np.nan, as_read),
             shards=self._shards,
             summaries={name: self._summary(name) for name in self._shards},
             graph_fingerprint=self.graph.fingerprint,
@@ -168,6 +168,7 @@ class SeriesWriter:
             simulated=is_simulated(self._basin),
             rain_stations=self._rain_stations,
             odd_gauges=odd_gauges,
+            set_aside=np.rec.fromarrays([rows, gauges, as_read[rows, gauges]], dtype=READING),
         )
         return Prepared(self._staging.folder, self.graph, index)
 

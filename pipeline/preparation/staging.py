@@ -1,16 +1,16 @@
-"""Where new prepared files gather. They replace the old ones only when all are good."""
+"""Where new prepared files gather. They replace the old ones only when all are good, and outlast a failure."""
 
 import shutil
 from pathlib import Path
 
 import h5py
+import pandas as pd
 
 from pipeline.files import remove_partials, write_csv, write_text
 from pipeline.preparation import network
 from pipeline.store import hdf5
-from pipeline.store.graph import gauge_listing
 from pipeline.store.index import Index, description, read_index, write_index
-from pipeline.store.layout import GRAPH, INDEX, PREPARED, SHARDS
+from pipeline.store.layout import GRAPH, INDEX, PREPARED, SET_ASIDE, SHARDS
 from pipeline.store.prepared import Prepared
 
 
@@ -43,30 +43,40 @@ class Staging:
     def lacks(self, file: str) -> bool:
         return verified_attributes(self.shard(file)) is None
 
-    def commit(self, prepared: Prepared, graph_file: Path, resolved_basin: str) -> None:
-        """`resolved_basin` is the text of prepared.yaml."""
+    def commit(
+        self, prepared: Prepared, graph_file: Path, resolved_basin: str, tables: dict[str, pd.DataFrame]
+    ) -> None:
+        """`resolved_basin` is the text of prepared.yaml, and `tables` are by file name.
+
+        All is written before anything moves, since a full disk fails a write but no move.
+        """
+        write_text(self.path / PREPARED, resolved_basin)
+        for name, table in tables.items():
+            write_csv(self.path / name, table.assign(data="simulated") if prepared.index.simulated else table)
+        before = self.earlier_index()
+        has_new_index = before is None or description(before) != description(prepared.index)
+        if has_new_index:
+            write_index(self.path / INDEX, prepared.index)
+
         shards = self.folder / SHARDS
         shards.mkdir(exist_ok=True)
         listed = {file for files in prepared.index.shards.values() for file in files}
         for file in listed:
             self.shard(file).replace(shards / file)
-        if graph_file != self.folder / GRAPH or not (self.folder / "gauges.csv").exists():
-            listing = gauge_listing(prepared.graph.gauges)
-            write_csv(
-                self.folder / "gauges.csv", listing.assign(data="simulated") if prepared.index.simulated else listing
-            )
+        if graph_file != self.folder / GRAPH:
             network.remove(self.folder)  # first, so that they never show another graph
             graph_file.replace(self.folder / GRAPH)
-        write_text(self.folder / PREPARED, resolved_basin)
-        before = self.earlier_index()
-        if before is None or description(before) != description(prepared.index):
-            write_index(shards / INDEX, prepared.index)
+        for name in (PREPARED, *tables):
+            new, old = self.path / name, self.folder / name
+            if not old.exists() or old.read_bytes() != new.read_bytes():
+                new.replace(old)
+        if has_new_index:
+            (self.path / INDEX).replace(shards / INDEX)
+        if SET_ASIDE not in tables:
+            (self.folder / SET_ASIDE).unlink(missing_ok=True)
         for path in shards.glob(f"*-*-{'?' * 16}.h5"):
             if path.name not in listed:
                 path.unlink()
         for folder in (self.folder, shards):
             remove_partials(folder)
-        self.discard()
-
-    def discard(self) -> None:
         shutil.rmtree(self.path, ignore_errors=True)

@@ -10,7 +10,7 @@ from matplotlib.figure import Figure
 
 from models import QUANTILES
 from pipeline.conf.clock import label, times
-from pipeline.files import atomic, write_csv
+from pipeline.files import all_or_none, atomic, write_csv
 from pipeline.inference import warm_state
 from pipeline.inference.live import LiveForecast
 from pipeline.inference.netcdf import DISCHARGE, forecast_dataset, write_dataset
@@ -21,17 +21,18 @@ MOST_PANELS = 60
 def write_bulletin(live: LiveForecast) -> str:
     folder = live.folder
     table = _table(live)
-    folder.mkdir(parents=True, exist_ok=True)
     data = forecast_dataset(np.array([live.issue_step]), live.step_s, live.forecasts).assign(
         flood_threshold=("gauge", live.flood_m3s, DISCHARGE),
         flood_chance=(("issue_time", "gauge", "lead"), live.flood_chance[None], {"units": "1"}),
     )
-    write_dataset(folder / "forecast.nc", data.assign_attrs(title="A forecast"), live.origin)
-    write_csv(folder / "forecast.csv", table.assign(data="simulated") if live.origin.simulated else table)
-    _draw(folder / "forecast.png", live)
+    with all_or_none(folder) as hidden:
+        write_dataset(hidden / "forecast.nc", data.assign_attrs(title="A forecast"), live.origin)
+        write_csv(hidden / "forecast.csv", table.assign(data="simulated") if live.origin.simulated else table)
+        _draw(hidden / "forecast.png", live)
+        if live.warm_state:
+            warm_state.write_state(hidden / warm_state.FILE, live.warm_state)
     written = "forecast.nc, forecast.csv and forecast.png"
     if live.warm_state:
-        warm_state.write_state(folder / warm_state.FILE, live.warm_state)
         written += f", and {warm_state.FILE} for raw files from {label((live.warm_state.step + 1) * live.step_s)} on,"
 
     peaks = table.loc[table.groupby("gauge", sort=False).discharge.idxmax(), ["gauge", "time", "discharge"]]

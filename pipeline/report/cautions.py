@@ -48,6 +48,8 @@ def cautions(basin: Basin, period: PeriodName, prepared: Prepared, series: Hydro
     known_ahead = [name for name, inflow in basin.inflows.items() if inflow.known_ahead]
     if known_ahead:
         sentences.append(f"These inflows count as known ahead, and their record stands in: {listed(known_ahead)}.")
+    if set_aside := len(prepared.index.set_aside):
+        sentences.append(f"Impossible readings that count as missing, listed in set_aside.csv: {set_aside:,}.")
     for remark, holds in gauge_flags(prepared, series).items():
         if holds.any():
             sentences.append(f"{remark}: {listed(list(prepared.graph.gauges.id[holds]))}.")
@@ -69,7 +71,7 @@ def gaps_table(basin: Basin, period: PeriodName, prepared: Prepared, left_out: i
         cells[f"Missing, {name}"] = [f"{count:,} ({count / len(rows):.1%})" if count else "0" for count in missing]
         cells[f"Filled, {name}"] = filled + [""] * len(labels)
     caption = (
-        f"Short gaps in the forcing are filled. Issue times left out of this period for longer ones: {left_out:,}. "
+        f"Short gaps in the forcing are filled. Issue times left out of this period, in or near a gap: {left_out:,}. "
         "Missing discharge is never scored."
     )
     return Table("Steps missing or filled", cells, caption)

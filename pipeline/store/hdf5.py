@@ -1,5 +1,6 @@
 """Opening Thalweg's HDF5 files: atomically to write, with a version check to read."""
 
+import io
 from collections.abc import Callable, Iterator
 from contextlib import contextmanager
 from pathlib import Path
@@ -15,14 +16,18 @@ from pipeline.store.layout import FORMAT_VERSION, OLDEST_VERSION, NewerFormatErr
 T = TypeVar("T")
 
 
-# No file is changed in place, so HDF5's locks, which some cluster file systems lack, are not needed.
 @contextmanager
 def create(path: Path) -> Iterator[h5py.File]:
-    with atomic(path) as partial, h5py.File(partial, "w", locking=False) as file:
+    """The file is built in memory, because the HDF5 library crashes on a full disk."""
+    contents = io.BytesIO()
+    with h5py.File(contents, "w") as file:
         file.attrs["format_version"] = FORMAT_VERSION
         yield file
+    with atomic(path) as partial:
+        partial.write_bytes(contents.getbuffer())
 
 
+# No file is changed in place, so HDF5's locks, which some cluster file systems lack, are not needed.
 @contextmanager
 def read(path: Path, remedy: str = "run pipeline.preprocess") -> Iterator[h5py.File]:
     if not path.is_file():

@@ -9,16 +9,23 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
+from numpy.lib.recfunctions import require_fields
 
 from pipeline.conf.basin import Basin, PeriodName
 from pipeline.conf.clock import period_steps, season_steps
 from pipeline.conf.load import flattened
+from pipeline.conf.runoff import CHANNELS, WEATHER
 from pipeline.sources.paths import digest, fingerprint
 from pipeline.sources.simulated import is_simulated
 from pipeline.store import hdf5
+from pipeline.store.shards import SUMMARY
 
-# Raise this when the same inputs would give other values, so that reruns redo their work.
-METHOD = 3
+# Raise these when the same inputs would give other values, so that reruns redo their work. They are two, because
+# another graph leaves the trained runs useless.
+GRAPH_METHOD = 3
+READING_METHOD = 4  # of the series and the attributes
+# A reading of discharge that the screen found impossible.
+READING = np.dtype([("row", "<i8"), ("gauge", "<i8"), ("m3s", "<f4")])
 _FOR_MODELS_ALONE = {"known_ahead"}  # keys of a series that change no stored value
 
 
@@ -26,7 +33,7 @@ _FOR_MODELS_ALONE = {"known_ahead"}  # keys of a series that change no stored va
 class Index:
     steps: range  # what the shards span, in equal parts
     step_s: int
-    discharge: np.ndarray  # (steps, gauges) in m3/s, NaN where not observed
+    discharge: np.ndarray  # (steps, gauges) in m3/s, NaN where not observed or set aside
     shards: dict[str, list[str]]
     summaries: dict[str, np.ndarray]
     graph_fingerprint: str
@@ -34,18 +41,34 @@ class Index:
     settings: dict[str, Any]  # the `shaping_settings` of the basin
     simulated: bool
     rain_stations: np.ndarray  # (gauges, the rain's stations, zones or grid cells): each one's share of each catchment
-    method: int = METHOD
+    method: int = READING_METHOD
     # The runoff over rain of those gauges whose water balance is odd, by id.
     odd_gauges: dict[str, float] = field(default_factory=dict)
+    set_aside: np.ndarray = field(default_factory=lambda: np.empty(0, READING))
 
-    def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
-        """Issue times whose horizon lies in the period and whose window has forcing; and how many had none."""
+    def discharge_as_read(self) -> np.ndarray:
+        """With the readings that were set aside."""
+        discharge = self.discharge.copy()
+        discharge[self.set_aside["row"], self.set_aside["gauge"]] = self.set_aside["m3s"]
+        return discharge
+
+    def issue_steps(
+        self, basin: Basin, period: PeriodName, forcings: list[Any], in_gaps_too: bool = False
+    ) -> tuple[np.ndarray, int]:
+        """Issue times whose horizon lies in the period and whose window has forcing; and how many had none.
+
+        A step inside an interpolated gap is none, unless `in_gaps_too`: its value was drawn from a later one.
+        """
         steps = season_steps(basin, period)
         steps = steps[steps + basin.window.future < period_steps(basin, period).stop]
         complete = np.all([self.summaries[name]["complete"] for name in forcings], 0)
         so_far = np.concatenate([[0], np.cumsum(complete)])
         ends = (steps + 1 - self.steps.start + [[-basin.window.past], [basin.window.future]]).clip(0, len(complete))
         usable = so_far[ends[1]] - so_far[ends[0]] == basin.window.past + basin.window.future
+        if not in_gaps_too:
+            weather = self.summaries.keys() & WEATHER if CHANNELS[0] in forcings else ()
+            is_interpolated = np.any([self.summaries[name]["interpolated"] for name in (*forcings, *weather)], 0)
+            usable &= ~is_interpolated.take(steps - self.steps.start, mode="clip")
         return steps[usable], int((~usable).sum())
 
 
@@ -63,6 +86,7 @@ def write_index(path: Path, index: Index) -> None:
         hdf5.put(file, "discharge", index.discharge)
         hdf5.put(file, "observed", ~np.isnan(index.discharge))
         hdf5.put(file, "rain_stations", index.rain_stations)
+        hdf5.put(file, "set_aside", index.set_aside)
         for name, summary in index.summaries.items():
             hdf5.put(file, f"summaries/{name}", summary)
 
@@ -71,9 +95,11 @@ def read_index(path: Path) -> Index:
     with hdf5.read(path) as file:
         discharge = file["discharge"][:]
         first = int(file.attrs["first_step"])
-        summaries = {name: dataset[:] for name, dataset in file["summaries"].items()}
+        summaries = {name: require_fields(dataset[:], SUMMARY) for name, dataset in file["summaries"].items()}
         described = json.loads(file.attrs["description"])
         described["rain_stations"] = file["rain_stations"][:]
+        if "set_aside" in file:  # version 2 had no screen
+            described["set_aside"] = file["set_aside"][:]
     if "basin_settings" in described:  # version 2 also kept the settings of the basin file alone
         described["settings"] = described.pop("basin_settings")[0]
     return Index(range(first, first + len(discharge)), discharge=discharge, summaries=summaries, **described)
@@ -81,15 +107,24 @@ def read_index(path: Path) -> Index:
 
 def input_fingerprints(basin: Basin) -> dict[str, str]:
     """A digest of all that the graph, the attributes and each series follow from."""
+    inputs = {"graph": network_fingerprint(basin, is_simulated(basin))}
+    names = ["discharge", *basin.channels, *(["attributes"] if basin.attributes else [])]
+    return inputs | {name: source_fingerprint(basin, name) for name in names}
+
+
+def network_fingerprint(basin: Basin, simulated: bool) -> str:
     network = [fingerprint(section) for section in (basin.terrain, basin.gauges, basin.dams) if section]
     if basin.gauges.file is None:  # a lone gauge may be named after its basin
         network.append(basin.name)
-    inputs = {"graph": digest(METHOD, *network, is_simulated(basin))}
-    if basin.attributes:
-        inputs["attributes"] = digest(METHOD, fingerprint(basin.attributes))
-    for name, source in {"discharge": basin.discharge, **basin.channels}.items():
-        inputs[name] = digest(METHOD, fingerprint(source, ignored=_FOR_MODELS_ALONE), basin.step_s)
-    return inputs
+    return digest(GRAPH_METHOD, *network, simulated)
+
+
+def source_fingerprint(basin: Basin, name: str, method: int = READING_METHOD) -> str:
+    """Of the attributes, the discharge, a forcing or an inflow."""
+    if name == "attributes" and basin.attributes:
+        return digest(method, fingerprint(basin.attributes))
+    source = basin.discharge if name == "discharge" else basin.channels[name]
+    return digest(method, fingerprint(source, ignored=_FOR_MODELS_ALONE), basin.step_s)
 
 
 def shaping_settings(basin: Basin) -> dict[str, Any]:
@@ -98,4 +133,5 @@ def shaping_settings(basin: Basin) -> dict[str, Any]:
     stated = basin.model_dump(
         include=sections, exclude={"inflows": {"__all__": _FOR_MODELS_ALONE}}, exclude_defaults=True
     )
+    stated["trust"] = basin.trust.model_dump(include={"spikes"}, exclude_defaults=True)
     return json.loads(json.dumps(flattened(stated, "basin."), default=lambda path: path.name))

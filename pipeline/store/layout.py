@@ -6,6 +6,7 @@ from pipeline.errors import InputError
 
 GRAPH = "graph.h5"
 PREPARED = "prepared.yaml"
+SET_ASIDE = "set_aside.csv"
 SHARDS = "shards"
 INDEX = "index.h5"  # among the shards
 FORMAT_VERSION = 3

@@ -14,7 +14,7 @@ from pipeline.conf.runoff import CHANNELS
 from pipeline.errors import InputError
 from pipeline.store.basin import stored_arguments, stored_basin, value_at
 from pipeline.store.graph import read_graph
-from pipeline.store.index import METHOD, Index, input_fingerprints, read_index, shaping_settings
+from pipeline.store.index import READING_METHOD, Index, read_index, shaping_settings
 from pipeline.store.layout import GRAPH, INDEX, SHARDS
 from pipeline.store.shards import read_rows
 from pipeline.terrain.graph import BasinGraph
@@ -43,7 +43,9 @@ class Prepared:
             values[own] = read_rows(self.folder / SHARDS / files[number], row[own], crc)
         return values
 
-    def issue_steps(self, basin: Basin, period: PeriodName, forcings: list[Any]) -> tuple[np.ndarray, int]:
+    def issue_steps(
+        self, basin: Basin, period: PeriodName, forcings: list[Any], in_gaps_too: bool = False
+    ) -> tuple[np.ndarray, int]:
         """As `Index.issue_steps`, but a period without any is an error."""
         if absent := [name for name in forcings if name not in self.index.shards]:
             if absent[0] in CHANNELS:
@@ -53,7 +55,7 @@ class Prepared:
                 )
             section = "inflows" if absent[0] in basin.inflows else "forcing"
             raise InputError(f"{self.folder}: has no {absent[0]}; {_AGAIN}, or give basin.{section}.{absent[0]}=null")
-        steps, left_out = self.index.issue_steps(basin, period, forcings)
+        steps, left_out = self.index.issue_steps(basin, period, forcings, in_gaps_too)
         if not len(steps):
             needs = f"{basin.window.past} past and {basin.window.future} future steps"
             cause = "gaps in the forcing leave" if left_out else "its length and basin.months leave"
@@ -61,7 +63,7 @@ class Prepared:
         return steps, left_out
 
     def remarks(self, basin: Basin) -> list[str]:
-        """Which of preprocessing's arguments are in force, and which raw files have been edited since."""
+        """Which of preprocessing's arguments are in force, and whether an earlier release read the raw files."""
         remarks = []
         prepared_for = stored_basin(self.folder) or basin
         in_force = [
@@ -71,16 +73,8 @@ class Prepared:
         ]
         if in_force:
             remarks.append(f"in force from preprocessing: {shlex.join(in_force)}")
-        # With another method or other settings, the digests differ whatever the files hold.
-        if self.index.method != METHOD or self.index.settings != shaping_settings(basin):
-            return remarks
-        try:
-            digests = input_fingerprints(basin)
-        except InputError:  # a GPU node needs no raw files
-            return remarks
-        for name, now in digests.items():
-            if now != self.index.inputs[name]:
-                remarks.append(f"warning: the raw files of {name} have changed; to use them, {_AGAIN}")
+        if self.index.method < READING_METHOD:
+            remarks.append(f"an earlier release prepared these files; for this one's readers and checks, {_AGAIN}")
         return remarks
 
     def require_matching(self, basin: Basin) -> None:

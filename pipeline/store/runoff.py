@@ -2,8 +2,8 @@
 
 import numpy as np
 
-from pipeline.conf.runoff import Runoff
-from pipeline.forcing.runoff.model import WEATHER, RunoffModel, State
+from pipeline.conf.runoff import WEATHER, Runoff
+from pipeline.forcing.runoff.model import RunoffModel, State
 from pipeline.store.layout import SHARDS
 from pipeline.store.prepared import Prepared
 from pipeline.store.shards import read_state

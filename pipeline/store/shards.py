@@ -6,11 +6,14 @@ from pathlib import Path
 import numpy as np
 
 from pipeline.errors import InputError
+from pipeline.forcing.gaps import INTERPOLATED
 from pipeline.store import hdf5
 
 SHARD_VALUES = 2**21
 # What a rank needs to know about steps that it does not read.
-SUMMARY = np.dtype([("low", "<f4"), ("high", "<f4"), ("crc", "<u4"), ("complete", "?"), ("filled", "?")])
+SUMMARY = np.dtype(
+    [("low", "<f4"), ("high", "<f4"), ("crc", "<u4"), ("complete", "?"), ("filled", "?"), ("interpolated", "?")]
+)
 
 
 def shard_steps(nodes: int) -> int:
@@ -35,10 +38,11 @@ def write_shard(
     summary["low"], summary["high"] = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
     summary["crc"], summary["complete"] = checksums(values), ~np.isnan(values).any(1)
     summary["filled"] = filled.any(1)
+    summary["interpolated"] = (filled == INTERPOLATED).any(1)
     with hdf5.create(path) as file:
         file.attrs.update(first_step=steps.start, step_s=step_s, units=units, record=(record.start, record.stop))
         chunks = (min(64, len(steps)), values.shape[1])
-        for name, array in (("values", values), ("filled", filled)):
+        for name, array in (("values", values), ("filled", filled.astype(bool))):
             file.create_dataset(
                 name, data=array, chunks=chunks, compression="gzip", compression_opts=1, fletcher32=True
             )

@@ -12,6 +12,7 @@ import shapely
 from affine import Affine
 from rasterio import features
 
+from pipeline.errors import writing
 from pipeline.files import atomic
 from pipeline.sources.crs import WGS84, crs_of_wkt, reproject
 from pipeline.terrain.graph import BasinGraph, Footprint
@@ -87,7 +88,7 @@ def _outlines(footprint: Footprint, gauge_of_node: np.ndarray) -> np.ndarray:
 
 def write_geopackage(path: Path, layers: Layers, note: str) -> None:
     # Built aside: GDAL insists on the suffix, and SQLite on locks that some cluster file systems lack.
-    with tempfile.TemporaryDirectory() as folder, atomic(path) as partial:
+    with tempfile.TemporaryDirectory() as folder, atomic(path) as partial, writing(path):
         whole = Path(folder) / path.name
         for name, kind in _KINDS.items():
             table = getattr(layers, name)

@@ -24,6 +24,7 @@ from pipeline.data.forcing_cache import ForcingCache
 from pipeline.data.network import network_of
 from pipeline.data.ready_model import choose_kernels, forward
 from pipeline.errors import about_model
+from pipeline.preparation.edits import require_unedited
 from pipeline.training.folder import RunFolder
 from pipeline.training.monitor import Monitor
 from pipeline.training.plan import Plan
@@ -40,6 +41,7 @@ __all__ = ["Trainer", "network_of", "train", "try_model"]
 def train(settings: Settings, period_arguments: list[str], group: Group, stop: StopRequest) -> bool:
     """Train or resume the run. Returns whether it is finished, and not stopped by a signal."""
     prepared = prepared_for(settings)
+    group.from_first(lambda: require_unedited(settings.basin, prepared))
     folder = RunFolder(settings.run_folder)
     is_first = group.rank == 0
     with contextlib.ExitStack() as stack:

@@ -13,7 +13,7 @@ from models.finding import model_class
 from pipeline.conf.clock import season_steps
 from pipeline.errors import InputError
 from pipeline.evaluation import checked
-from tests.support import QUICK, ROOT, STREAM, TINY_BASIN, Site, forecasts, losses, python, same_weights
+from tests.support import QUICK, ROOT, STREAM, TINY_BASIN, TRUSTED, Site, forecasts, losses, python, same_weights
 
 BRIEF = (*QUICK, "train.epochs=1", "train.epoch_steps=2", "run=r")
 SWITCHES = {
@@ -131,7 +131,7 @@ def test_pestgcns_graphs_come_from_the_training_period_and_stay_with_the_run(tin
     tiny.call("train", *BRIEF, "model=pestgcn", "run=before")
     with tiny.discharge() as table:
         table.loc["2020-02-10":"2020-02-19", "SIM02"] = np.random.default_rng(0).random(240) * 50
-    tiny.call("preprocess")
+    tiny.call("preprocess", TRUSTED)
     tiny.call("train", *BRIEF, "model=pestgcn", "run=after")
     paths = [tiny.run(name) / "best.pt" for name in ("before", "after")]
     before, after = (torch.load(path)["fitted"] for path in paths)

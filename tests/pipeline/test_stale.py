@@ -6,7 +6,7 @@ import pytest
 import xarray as xr
 
 from pipeline.errors import InputError
-from tests.support import QUICK, forecasts, snapshot
+from tests.support import QUICK, TRUSTED, forecasts, snapshot
 
 LIVE = ("forecast", "issue_time=2020-02-15T07:00")
 
@@ -72,7 +72,7 @@ def test_a_long_gap_does_not_flatter_the_skill(tiny):
     with tiny.discharge() as table:
         table.loc["2020-02-12":"2020-02-13", "SIM02"] = np.nan
         table.loc["2020-02-14":"2020-02-19", "SIM02"] += 100
-    tiny.call("preprocess")
+    tiny.call("preprocess", TRUSTED)
     tiny.call("evaluate", "device=cpu")
     after = pd.read_csv(tiny.run() / "scores.csv").query("lead == 1").set_index("gauge").loc["SIM02"]
     assert after.persistence_count == after["count"] - 1

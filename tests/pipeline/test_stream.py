@@ -103,7 +103,7 @@ def test_a_hidden_gauge_is_forecast_as_if_it_had_no_record(stream):
 def test_a_gauge_that_was_all_but_dry_in_training_spoils_no_other(stream, model):
     with stream.discharge() as table:
         table.loc[:"2020-02-09", "SIM02"] *= 1e-5
-    stream.call("preprocess", "basin.gauges.accept=[SIM02]")
+    stream.call("preprocess", "basin.gauges.accept=[SIM02]", "basin.trust.shifts=[SIM02]")
     stream.call("train", *QUICK, *model, "run=dry")
     assert evaluated(stream, "dry").max() < 3 * table.max().max()
     assert losses(stream.run("dry")).max() < 100

@@ -7,12 +7,11 @@ import numpy as np
 from numpy.lib.stride_tricks import sliding_window_view
 
 from pipeline.conf.basin import DAY_S
-from pipeline.conf.runoff import CHANNELS, Runoff
+from pipeline.conf.runoff import CHANNELS, WEATHER, Runoff
 from pipeline.forcing.runoff.evaporation import hargreaves_mm, radiation_mj_m2
 from pipeline.forcing.runoff.soil import advance, make_soil
 from pipeline.sources.paths import digest
 
-WEATHER = ("rain", "temperature", "tmin", "tmax", "pet")
 FIRST_SATURATION = 0.5
 # The extraterrestrial radiation of a node with no position, whose hemisphere is unknown: PESTGCN's constant.
 UNPLACED_MJ_M2_DAY = 35.5

@@ -73,6 +73,10 @@ def test_the_paper_recipe_gives_the_published_settings_under_any_override():
         ("basin.discharge.timezone=Mars", "not a time zone"),
         ("basin.periods.val=[2020-12-31,2021-02-01]", "demo.yaml.*train and val overlap"),
         ("basin.terrain.d8=x.tif", "either dem or d8"),
+        ("basin.window.past=1000000000", "past=1000000000.*less than or equal to 100000"),
+        ("basin.gauges={file: null, area_km2: inf}", "area_km2=inf"),
+        ("basin.gauges={file: null, area_km2: 1e30}", "less than or equal to 10000000"),
+        ("basin.periods.test=[2030-01-01,9999-12-31]", "steps from 2020-01-01 to 9999-12-31; the limit is 10,000,000"),
         ("--epochs", "key=value"),
     ],
 )
@@ -93,6 +97,12 @@ def test_a_bad_argument_is_named(argument, message):
 def test_a_bad_basin_file_is_named(tmp_path, text, message):
     with pytest.raises(InputError, match=f"b.yaml.*{message}"):
         from_text(tmp_path, text)
+
+
+def test_a_faulty_key_hides_no_fault_between_sections(tmp_path):
+    faults = ["basin.terrain=null", "basin.step=7h", "basin.dams.file=dams.csv", "basin.window.past=0"]
+    with pytest.raises(InputError, match=r"step=7h.*\n.*dams needs a terrain.*\n.*past=0.*\n.*simulation needs"):
+        from_text(tmp_path, TINY_BASIN, *faults)
 
 
 def test_a_season_may_run_over_the_new_year():

@@ -143,7 +143,7 @@ def with_gate(folder):
 
 def test_an_inflow_is_a_channel_at_its_node_and_counts_in_the_water_balance(tmp_path):
     site, release = with_gate(tmp_path)
-    with pytest.raises(InputError, match="does not fit the rain"):
+    with pytest.raises(InputError, match=r"too little rain for the flow.*basin\.inflows"):
         site.preprocess()
     prepared = site.preprocess(GATE)
     stored = prepared.read_forcing("gate", STEPS)[:, prepared.graph.gauges.node]

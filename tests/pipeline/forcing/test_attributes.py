@@ -4,6 +4,7 @@ import pytest
 from pipeline.conf.attributes import Attributes
 from pipeline.errors import InputError
 from pipeline.forcing.attributes import user_attributes
+from pipeline.preparation.edits import require_unedited
 from pipeline.store.graph import read_footprint, read_graph
 from tests.pipeline.preparation.table_basins import write_basin
 from tests.support import snapshot, write_raster
@@ -94,7 +95,8 @@ def test_changing_attributes_redoes_neither_the_network_nor_a_shard(tmp_path, mo
     assert (graph.user_attributes.names, graph.fingerprint) == (("clay",), plain.fingerprint)
     assert graph.user_attributes.nodes[graph.gauges.node, 0].tolist() == [4, 5, 6]
     site.write("attributes.csv", "id,clay\nlow,7\nleft,5\nright,6\n")
-    assert "raw files of attributes have changed" in prepared.remarks(site.basin(FILE))[-1]
+    with pytest.raises(InputError, match="raw files of the attributes have changed"):
+        require_unedited(site.basin(FILE), prepared)
     assert site.preprocess(FILE).graph.user_attributes.catchments[:, 0].tolist() == [7, 5, 6]
     assert site.preprocess().graph.user_attributes.names == ()
     assert shards.items() <= snapshot(site.folder / "shards").items()

@@ -10,7 +10,7 @@ from pyproj import CRS, Geod
 
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
-from pipeline.forcing.gaps import interpolate_short_gaps
+from pipeline.forcing.gaps import INTERPOLATED, interpolate_short_gaps
 from pipeline.forcing.nodes import NodeForcing
 from pipeline.store.graph import read_footprint, read_graph
 from tests.support import write_raster
@@ -174,7 +174,7 @@ def test_each_hour_takes_its_dates_daily_value(tmp_path, on_nodes, name, units, 
     assert not filled.any()
     values, filled = on_nodes(name=name, file=saved(data.drop_isel(time=2), tmp_path))
     assert np.isfinite(values).all()
-    assert filled[:, 0].tolist() == [False] + [True] * 24 + [False] * 5
+    assert filled[:, 0].tolist() == [0] + [INTERPOLATED] * 24 + [0] * 5
 
 
 @pytest.mark.parametrize("name", ["rain", "runoff"])

@@ -104,7 +104,7 @@ def test_a_missing_run_or_a_cut_checkpoint_is_named(tiny):
 def test_a_gauge_named_like_a_formula_stays_text(tiny):
     for name in ("gauges.csv", "discharge.csv"):
         (tiny.root / name).write_text((tiny.root / name).read_text().replace("SIM01", "=1+1"))
-    tiny.call("preprocess")
+    tiny.call("preprocess", "replace_graph=true")
     tiny.call("train", *QUICK, "run=f")
     tiny.call("evaluate", "device=cpu", "run=f")
     assert (

@@ -35,13 +35,14 @@ def test_one_odd_gauge_points_to_its_area_and_can_be_accepted(tiny):
     assert checked(tiny).runoff_over_rain["gauge SIM02"] == pytest.approx(30 * ratio, rel=0.01)
 
 
-def test_a_wrong_time_zone_shows_in_the_lag(tiny, capsys):
+def test_a_wrong_time_zone_shows_in_the_lag(tiny):
     lags = checked(tiny).lag_h.dropna()
     assert len(lags) == 3
     assert lags.between(0, 8).all()
-    tiny.call("preprocess", "basin.discharge.timezone=+10:00")
+    with pytest.raises(InputError, match=r"the flow rises before the rain .* check the timezone"):
+        tiny.call("preprocess", "basin.discharge.timezone=+10:00")
+    tiny.call("preprocess", "basin.discharge.timezone=+10:00", "basin.trust.timing=[all]")
     np.testing.assert_array_equal(checked(tiny).lag_h.dropna(), lags - 10)
-    assert "the flow rises before the rain" in capsys.readouterr().out
 
 
 def test_gaps_are_counted_per_series(tiny):

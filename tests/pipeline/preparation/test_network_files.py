@@ -83,7 +83,7 @@ def test_names_stay_text(tiny):
 
 
 def test_a_basin_of_one_node_has_no_edges(tiny):
-    tiny.call("preprocess", "basin.terrain.cell_km=500", "basin.gauges.exclude=[SIM02,SIM03]")
+    tiny.call("preprocess", "basin.terrain.cell_km=500", "basin.gauges.exclude=[SIM02,SIM03]", "replace_graph=true")
     assert (len(layer(tiny.folder, "nodes")), len(layer(tiny.folder, "edges"))) == (1, 0)
 
 

@@ -140,9 +140,3 @@ def test_training_refuses_settings_that_the_files_were_not_made_for(tiny):
         tiny.call("train", *QUICK, "basin.terrain.cell_km=4", "run=other")
     tiny.call("train", *QUICK, "run=other")  # the override need not be repeated
     assert "cell_km: 3.0" in (tiny.run("other") / "config.yaml").read_text()
-
-
-def test_raw_files_that_changed_since_preprocessing_are_pointed_out(tiny, capsys):
-    blank(tiny, "2020-01-05", "2020-01-06")
-    tiny.call("train", *QUICK)
-    assert "the raw files of discharge have changed" in capsys.readouterr().out

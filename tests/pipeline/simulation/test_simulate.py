@@ -45,7 +45,9 @@ def test_a_dam_changes_the_flow_below_it_and_nowhere_else(tiny):
     tiny.call("simulate", "basin.simulation.gauges=5")
     natural = pd.read_csv(tiny.root / "discharge.csv", index_col=0)
     for command in ("simulate", "preprocess"):
-        tiny.call(command, "basin.simulation.gauges=5", f"basin.dams.file={tiny.root / 'dams.csv'}")
+        tiny.call(
+            command, "basin.simulation.gauges=5", f"basin.dams.file={tiny.root / 'dams.csv'}", "replace_graph=true"
+        )
     dammed = pd.read_csv(tiny.root / "discharge.csv", index_col=0)
     graph = read_graph(tiny.folder / "graph.h5")
     below = graph.catchment_weights()[:, graph.dams.node[0]] > 0

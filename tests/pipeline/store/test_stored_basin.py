@@ -8,8 +8,9 @@ import pytest
 from pipeline.conf.load import load
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
+from pipeline.preparation.edits import require_unedited
 from pipeline.store.basin import stored_arguments, stored_basin
-from pipeline.store.index import input_fingerprints, shaping_settings
+from pipeline.store.index import input_fingerprints, shaping_settings, source_fingerprint
 from pipeline.store.prepared import open_prepared
 from tests.pipeline.preparation.table_basins import STEPS, TableBasin, write_basin
 from tests.support import ROOT, TINY_BASIN, python
@@ -40,7 +41,8 @@ def test_the_arguments_are_stored_until_the_next_preprocessing(tmp_path, monkeyp
     assert "other.csv" in remark and "basin.periods.test" in remark and "window" not in remark
 
     (tmp_path / "here/other.csv").write_text("edited")
-    assert "the raw files of rain have changed" in prepared.remarks(site.basin(*stored))[-1]
+    with pytest.raises(InputError, match="the raw files of rain have changed"):
+        require_unedited(site.basin(*stored), prepared)
     site.preprocess()
     assert stored_arguments(site.folder) == {}
 
@@ -52,6 +54,7 @@ def test_a_folder_may_move_but_its_settings_may_not_change(tmp_path):
     prepared = open_prepared(site.folder)
     prepared.require_matching(site.basin())
     assert prepared.remarks(site.basin()) == []
+    require_unedited(site.basin(), prepared)
     with pytest.raises(InputError, match=r"prepared with basin\.discharge\.units as m3/s, not l/s"):
         prepared.require_matching(site.basin("basin.discharge.units=l/s"))
     with pytest.raises(InputError, match=r"prepared with basin\.attributes\.file as its default, not a\.csv"):
@@ -119,7 +122,9 @@ def test_version_2_opens_whole_and_matches_its_basin():
     basin = load(Settings, [f"basin={V2.parents[1]}"]).basin
     prepared.require_matching(basin)
     assert shaping_settings(basin) == prepared.index.settings
-    assert (stored_arguments(V2), prepared.remarks(basin)) == ({}, [])
+    assert stored_arguments(V2) == {}
+    (remark,) = prepared.remarks(basin)
+    assert remark.startswith("an earlier release prepared these files")
     assert prepared.graph.fingerprint == "f784351e4ce53bf3"
     assert prepared.graph.user_attributes.nodes.shape == (len(prepared.graph.downstream), 0)
 
@@ -139,7 +144,7 @@ def test_version_3_without_terrain_opens_whole():
 
 
 def test_new_settings_leave_the_digests_of_an_older_basin_as_they_were(tmp_path):
-    """Otherwise every folder of version 2 would be made again."""
+    """Otherwise every graph of version 2 would be made again, and its raw files would seem edited."""
     (tmp_path / "basin.yaml").write_text(TINY_BASIN)
     for name in ("dem.tif", "gauges.csv", "discharge.csv", "rain-1.nc"):
         (tmp_path / name).write_text(name)
@@ -148,4 +153,8 @@ def test_new_settings_leave_the_digests_of_an_older_basin_as_they_were(tmp_path)
         "discharge": "785041e03806b343",
         "rain": "ffa6126393d39845",
     }  # from version 0.2.0
-    assert input_fingerprints(load(Settings, [f"basin={tmp_path}"]).basin) == released
+    basin = load(Settings, [f"basin={tmp_path}"]).basin
+    now = input_fingerprints(basin)
+    assert now["graph"] == released["graph"]
+    for name in ("discharge", "rain"):  # the readers have changed since, so their shards are made again
+        assert source_fingerprint(basin, name, method=3) == released[name] != now[name]

@@ -13,7 +13,7 @@ from hpc.errors import ClusterError
 from pipeline.errors import InputError
 from pipeline.store import prepared
 from pipeline.training.progress import Progress
-from tests.support import QUICK, losses, same_weights, snapshot, stopped_at
+from tests.support import QUICK, TRUSTED, losses, same_weights, snapshot, stopped_at
 
 
 def test_a_run_holds_what_the_manual_says(shared_tiny):
@@ -55,7 +55,7 @@ def test_the_test_periods_discharge_changes_no_weight(tiny, options):
         table.loc["2020-02-09 12:00":"2020-02-09 23:00"] = np.nan  # a gap that ends in the test period
     every_window = [*QUICK, "train.epoch_steps=null", "train.batch=256", "train.val_windows=null", *options]
     for name in ("before", "after"):
-        tiny.call("preprocess")
+        tiny.call("preprocess", TRUSTED)
         tiny.call("train", *every_window, f"run={name}")
         with tiny.discharge() as table:
             table.loc["2020-02-10":"2020-02-19"] *= 50

@@ -1,0 +1,47 @@
+"""What the data checks look at, and the words that their errors share."""
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
+from pipeline.conf.clock import label, period_steps
+from pipeline.forcing.screen import Supply
+from pipeline.terrain.graph import BasinGraph
+
+MOST_LISTED = 10
+
+
+@dataclass(frozen=True)
+class Record:
+    basin: Basin
+    graph: BasinGraph
+    first_step: int
+    flow_m3s: np.ndarray  # (steps, gauges)
+    supply: Supply
+
+    def rows(self, period: PeriodName) -> np.ndarray:
+        return np.array(period_steps(self.basin, period)) - self.first_step
+
+    @property
+    def checked_rows(self) -> np.ndarray:
+        """Those of all periods. A user may have left the others out just because they are bad."""
+        return np.sort(np.concatenate([self.rows(name) for name in PERIOD_NAMES]))
+
+    def label(self, row: int) -> str:
+        return label((self.first_step + row) * self.basin.step_s)
+
+    def between(self, rows: np.ndarray) -> str:
+        return f"from {self.label(rows[0])} to {self.label(rows[-1])}"
+
+
+def listed(ids: Sequence[str]) -> str:
+    more = f" and {len(ids) - MOST_LISTED} more" if len(ids) > MOST_LISTED else ""
+    return ", ".join(ids[:MOST_LISTED]) + more
+
+
+def way_on(check: str, ids: Sequence[str] = ()) -> str:
+    """How a user whose data is right gets past a check."""
+    trusted = ",".join(ids) if 0 < len(ids) <= MOST_LISTED else "all"
+    return f"give basin.trust.{check}=[{trusted}]"

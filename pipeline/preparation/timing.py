@@ -1,0 +1,85 @@
+"""Whether each gauge's flow rises after its rain. If it rises before, a model would learn from a wrong clock."""
+
+from dataclasses import dataclass
+
+import numpy as np
+from scipy import signal
+
+from pipeline.conf.basin import DAY_S, PERIOD_NAMES, PeriodName
+from pipeline.errors import InputError
+from pipeline.preparation.record import Record, listed, way_on
+
+LONGEST_LAG_H = 240
+LEAST_CORRELATION = 0.1
+# A lag is sure above this correlation, and above so many standard errors of one.
+SURE_CORRELATION = 0.3
+SURE_ERRORS = 4
+# Rain that is summed over other hours than the flow matches two neighbouring lags about equally well.
+CLEAR_LEAD = 1.15
+MOST_EARLY_SHARE = 0.1  # of the gauges, which gates may explain
+
+
+@dataclass(frozen=True)
+class Lag:
+    """The delay at which rain best matches the rises of the flow."""
+
+    hours: float = np.nan  # NaN if none matches
+    is_sure: bool = False
+    is_clearly_early: bool = False  # it matches far better than any delay of zero or more
+
+
+def lags(record: Record, period: PeriodName) -> list[Lag]:
+    rows = record.rows(period)
+    rain_mm = record.supply.rain_mm[rows]
+    # A gate opens when it likes, so only the rest of the flow need follow the rain.
+    flow_m3s = record.flow_m3s[rows] - record.supply.inflow_m3s[rows]
+    return [_lag(rain, flow, record.basin.step_s / 3600) for rain, flow in zip(rain_mm.T, flow_m3s.T, strict=True)]
+
+
+def _lag(rain: np.ndarray, flow: np.ndarray, step_h: float) -> Lag:
+    rise = np.diff(flow, prepend=np.nan).clip(0)
+    count = (~np.isnan(rain + rise)).sum()
+    if count < 2 or np.nanstd(rain) == 0 or np.nanstd(rise) == 0:
+        return Lag()
+    correlation = signal.correlate(_standardised(rise), _standardised(rain)) / count
+    hours = signal.correlation_lags(len(rise), len(rain)) * step_h
+    correlation[np.abs(hours) > LONGEST_LAG_H] = 0
+    best = correlation.max()
+    if best < LEAST_CORRELATION:
+        return Lag()
+    return Lag(
+        hours=float(hours[correlation.argmax()]),
+        is_sure=best >= max(SURE_CORRELATION, SURE_ERRORS / np.sqrt(count)),
+        is_clearly_early=best > CLEAR_LEAD * correlation[hours >= 0].max(),
+    )
+
+
+def _standardised(values: np.ndarray) -> np.ndarray:
+    return np.nan_to_num((values - np.nanmean(values)) / np.nanstd(values))
+
+
+def early_gauges(record: Record) -> list[str]:
+    """The few whose flow clearly comes before their rain in some period. If more do, that is an error."""
+    basin, gauges = record.basin, record.graph.gauges
+    is_judged = np.array(basin.trust.doubts("timing", gauges.id))
+    if gauges.regulated is not None:  # a dam lets water go when it likes
+        is_judged &= ~gauges.regulated
+    clearly_early = []
+    for period in PERIOD_NAMES:
+        by_id = dict(zip(gauges.id, lags(record, period), strict=True))
+        sure = [gauge_id for gauge_id in gauges.id[is_judged] if by_id[gauge_id].is_sure]
+        early = [gauge_id for gauge_id in sure if by_id[gauge_id].hours < 0]
+        clear = [gauge_id for gauge_id in early if by_id[gauge_id].is_clearly_early]
+        is_general = bool(clear) and 2 * len(early) > len(sure)
+        if is_general or len(clear) > MOST_EARLY_SHARE * len(sure):
+            hours = -np.median([by_id[gauge_id].hours for gauge_id in early])
+            keys = "the stamp of each, and which day a value is dated by"
+            if basin.step_s < DAY_S:
+                keys = "the timezone and the stamp of each"
+            raise InputError(
+                f"{basin.discharge.file}: in the {period} period, the flow rises before the rain of "
+                f"{basin.forcing['rain'].file}, by {hours:g} h, at {listed(early)}. One of their clocks is wrong: "
+                f"check {keys}. If both are right, {way_on('timing')}."
+            )
+        clearly_early += clear
+    return list(dict.fromkeys(clearly_early))

@@ -1,0 +1,58 @@
+"""Keeping the graph that trained runs need. Their weights fit no other."""
+
+from collections.abc import Callable
+from pathlib import Path
+
+from pipeline.errors import InputError
+from pipeline.preparation.record import listed
+from pipeline.store.basin import stored_arguments
+from pipeline.store.graph import read_graph
+from pipeline.store.hdf5 import if_readable
+from pipeline.store.layout import GRAPH
+
+
+def guard_trained_runs(
+    folder: Path, graph_file: Path, typed: dict[str, str], replace_graph: bool, say: Callable[[str], None]
+) -> None:
+    """Refuse to replace their graph by `graph_file`, unless the command asks for that.
+
+    A new `basin.terrain.*` argument does: its only purpose is another graph, and without it the old one comes back.
+    """
+    old = if_readable(read_graph, folder / GRAPH) if graph_file != folder / GRAPH else None
+    if old is None or old.fingerprint == (new := read_graph(graph_file)).fingerprint:
+        return
+    runs = listed(_trained_on(old.fingerprint, folder))
+    if not runs:
+        return
+    changes = [
+        f"{verb} {listed(ids)}"
+        for verb, ids in (
+            ("adds", sorted({*new.gauges.id} - {*old.gauges.id})),
+            ("drops", sorted({*old.gauges.id} - {*new.gauges.id})),
+        )
+        if ids
+    ]
+    asks_for_terrain = any(key.startswith("basin.terrain.") for key, _ in typed.items() - _stored(folder).items())
+    if replace_graph or (asks_for_terrain and not changes):
+        say(f"graph: is replaced, so these runs cannot be used until the old one is prepared again: {runs}")
+        return
+    change = " and ".join(changes) or "has other nodes, links, areas or order of gauges"
+    raise InputError(
+        f"{folder / GRAPH}: the new graph {change}, and these runs were trained on the old one: {runs}. To keep them, "
+        "prepare the new graph in a folder of its own, with basin.name=NAME. To give them up, add replace_graph=true."
+    )
+
+
+def _stored(folder: Path) -> dict[str, str]:
+    return if_readable(stored_arguments, folder) or {}
+
+
+def _trained_on(fingerprint: str, folder: Path) -> list[str]:
+    runs = []
+    for run in sorted({path.parent for path in folder.glob("runs/*/*.pt")}):
+        from pipeline.data.checkpoint import load_checkpoint  # torch takes seconds to import
+
+        whole = filter(None, (if_readable(load_checkpoint, path) for path in run.glob("*.pt")))
+        if (checkpoint := next(whole, None)) and checkpoint.graph_fingerprint == fingerprint:
+            runs.append(run.name)
+    return runs

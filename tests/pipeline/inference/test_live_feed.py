@@ -1,0 +1,56 @@
+"""A live feed's faults: impossible readings, other units and absent gauges."""
+
+import numpy as np
+import pytest
+import xarray as xr
+
+from pipeline.errors import InputError
+from tests.support import forecasts
+
+ISSUED = "2020-02-15T07:00"
+
+
+def live(site, *arguments):
+    site.call("forecast", "device=cpu", f"issue_time={ISSUED}", *arguments)
+    return forecasts(max((site.run() / "forecasts").iterdir()), file="forecast.nc")
+
+
+@pytest.mark.parametrize("time", [ISSUED, "2020-02-15T01:00"])
+def test_a_spike_is_missing_to_a_forecast_as_to_a_hindcast(tiny, time, capsys):
+    with tiny.discharge() as table:
+        table.loc[time, "SIM01"] = np.nan
+        table.loc["2020-02-15T02:00", "SIM01"] = np.nan  # so that the earlier spike would be carried into the window
+    without = live(tiny)
+    with tiny.discharge() as table:
+        table.loc[time, "SIM01"] = 9999.999
+    capsys.readouterr()
+    xr.testing.assert_equal(live(tiny), without)
+    assert ("SIM01 at 2020-02-15 07:00 (9999.999 m3/s)" in capsys.readouterr().out) == (time == ISSUED)
+    tiny.call("preprocess")
+    tiny.call("evaluate", "device=cpu")
+    np.testing.assert_allclose(forecasts(tiny.run()).sel(issue_time=ISSUED), without[0], rtol=1e-4)
+    assert "listed in set_aside.csv: 1." in (tiny.run() / "report.html").read_text()
+
+
+def test_a_feed_that_has_changed_its_units_stops(tiny):
+    with tiny.discharge() as table:
+        table.loc["2020-02-15T03:00":, "SIM02"] /= 35.31
+    with pytest.raises(InputError, match=r"at 2020-02-15 03:00, the flow at SIM02 falls 3\d-fold"):
+        live(tiny)
+    assert np.isfinite(live(tiny, "evaluate.hide=[SIM02]")).all()
+
+
+def test_an_absent_gauge_is_a_silent_one_unless_its_id_may_be_mistyped(tiny, capsys):
+    with tiny.discharge() as table:
+        table["SIM03"] = np.nan
+    silent = live(tiny)
+    with tiny.discharge() as table:
+        del table["SIM03"]
+    capsys.readouterr()
+    xr.testing.assert_equal(live(tiny), silent)
+    assert "No observation within 6 h from SIM03" in capsys.readouterr().out
+    with tiny.discharge() as table:
+        table["SIM3"] = 1.0
+    with pytest.raises(InputError, match=r"no column for SIM03.*basin\.discharge\.no_record$"):
+        live(tiny)
+    xr.testing.assert_equal(live(tiny, "basin.discharge.no_record=[SIM03]"), silent)
