@@ -13,13 +13,15 @@ from pipeline import cli
 from pipeline.conf.settings import Settings
 from pipeline.files import write_csv
 from pipeline.inference.attention import attention
-from pipeline.inference.forecaster import Forecaster
+from pipeline.inference.flood import largest_flood
+from pipeline.inference.forecaster import Forecaster, forecasters_of, know_the_river
 from pipeline.inference.hindcast import hindcast, require_fair
 from pipeline.inference.netcdf import ATTENTION, STITCHED, write_attention, write_stitched
+from pipeline.inference.places import PLACES
 from pipeline.inference.runs import load_runs
 from pipeline.metrics.tables import lead_scores, summary_scores
 from pipeline.preparation.edits import require_unedited
-from pipeline.report.headline import headline
+from pipeline.report.headline import headline, placed
 from pipeline.report.page import REPORT
 from pipeline.report.run_report import write_report
 from pipeline.store.prepared import Prepared, open_prepared
@@ -35,7 +37,7 @@ def checked(
     if of_run := runs[0].checkpoint.period_arguments:
         settings = settings.model_copy(update={"basin": cli.settings_of(Settings, [*of_run, *arguments]).basin})
     prepared.require_matching(settings.basin)
-    forecasters = [Forecaster(run, prepared.graph, device, settings) for run in runs]
+    forecasters = forecasters_of(runs, prepared.graph, device, settings)
     for forecaster in forecasters:
         require_fair(settings, forecaster, prepared)
     return settings, forecasters, prepared
@@ -61,17 +63,24 @@ def evaluate(settings: Settings, arguments: list[str]) -> None:
             return
 
         by_lead = lead_scores(cast)
-        summary = summary_scores(cast)
         write_stitched(staging / STITCHED, cast)
-        write_csv(staging / "summary.csv", summary)
         write_csv(staging / "scores.csv", by_lead)
+        cast = cast.without_places()  # all that follows is about scores
+        by_lead = by_lead[by_lead.gauge.isin(cast.gauge_ids)]
+        summary = summary_scores(cast)
+        write_csv(staging / "summary.csv", summary)
         say(headline(cast, by_lead, summary))
+        if forecasters[0].places:
+            places = forecasters[0].places.listing(prepared.graph)
+            write_csv(staging / PLACES, places)
+            say(placed(places))
         folder = settings.run_folder / settings.evaluate.subfolder
         try:
             maps = attention(settings, forecasters[0], prepared, cast.issue_steps)
             if maps:
                 write_attention(staging / ATTENTION, maps, cast)
-            verdict = write_report(staging, settings, forecasters[0].run, prepared, cast, by_lead, maps)
+            flood = largest_flood(settings, forecasters, prepared, cast) if know_the_river(forecasters) else None
+            verdict = write_report(staging, settings, forecasters[0].run, prepared, cast, by_lead, maps, flood)
         except Exception:
             if not (folder / "scores.csv").exists():  # scores without a report are better than none
                 _publish(staging, folder)
@@ -82,6 +91,7 @@ def evaluate(settings: Settings, arguments: list[str]) -> None:
 
 def _publish(staging: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    (folder / ATTENTION).unlink(missing_ok=True)  # not every model has one
+    for name in (ATTENTION, PLACES):  # not every evaluation has them
+        (folder / name).unlink(missing_ok=True)
     for path in staging.iterdir():
         path.replace(folder / path.name)

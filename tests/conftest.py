@@ -6,7 +6,7 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
-from tests.support import QUICK, STREAM, TINY_BASIN, Site, need
+from tests.support import QUICK, RIVER, STREAM, TINY_BASIN, Site, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -37,6 +37,20 @@ def shared_stream(shared_tiny, tmp_path_factory):
     site.call("train", *QUICK, *STREAM, "run=s")
     site.call("evaluate", "device=cpu", "run=s")
     return site
+
+
+@pytest.fixture(scope="session")
+def shared_river(shared_tiny, tmp_path_factory):
+    """The same with a run `r` of a model that knows the flow between the gauges. Not to be changed."""
+    site = shared_tiny.copy(tmp_path_factory.mktemp("river") / "site")
+    site.call("train", *QUICK, *RIVER, "run=r")
+    site.call("evaluate", "device=cpu", "run=r")
+    return site
+
+
+@pytest.fixture
+def river(shared_river, tmp_path):
+    return shared_river.copy(tmp_path / "site")
 
 
 @pytest.fixture

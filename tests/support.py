@@ -45,6 +45,7 @@ window: {past: 6, future: 4}
 QUICK = ("device=cpu", "train.epochs=2", "train.epoch_steps=6", "train.val_windows=15")
 TRUSTED = "basin.trust={spikes: [all], shifts: [all], balance: [all], timing: [all]}"  # for made-up records
 STREAM = ("model=hydrogat_stream", "model.warm_up=30", "model.chunk=16", "model.members=2", "model.width=8")
+RIVER = ("model=routed", "model.warm_up=30", "model.chunk=64", "model.width=8")
 
 
 def need(available, reason):
@@ -166,6 +167,13 @@ def forecasts(folder, name="discharge", file="forecasts.nc"):
 
 def losses(run):
     return pd.read_csv(run / "history.csv")[["train_loss", "val_loss"]].to_numpy()
+
+
+def write_places(path, points, **columns):
+    """A table of places at (points, 2) longitudes and latitudes, and the argument that names it."""
+    lon, lat = np.transpose(points)
+    pd.DataFrame({"id": [f"p{n}" for n in range(len(lon))], "lon": lon, "lat": lat} | columns).to_csv(path, index=False)
+    return f"places={path}"
 
 
 def write_raster(path, values, crs="EPSG:32632", cell=100, corner=(500_000, 5_000_000), nodata=None):

@@ -174,6 +174,8 @@ def _nested(key: str, text: str) -> Tree:
     parts = key.split(".", 1 if key.startswith(("sweep.", "slurm.")) else -1)
     if key == "model" and not isinstance(value, dict):
         parts = ["model", "name"]
+    if key == "places" and isinstance(value, str):
+        parts = ["places", "file"]
     if len(parts) > MOST_YAML_DEPTH:
         raise InputError(f"{key[:60]}...: is no key")
     for part in reversed(parts):

@@ -11,6 +11,7 @@ from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_v
 from models.settings import ModelSettings
 from pipeline.conf.basin import Basin, PeriodName
 from pipeline.conf.learning import Train
+from pipeline.conf.places import PlaceTable
 from pipeline.conf.rain_forecast import RainForecast
 from pipeline.conf.runoff import CHANNELS
 from pipeline.conf.section import FolderName, Section
@@ -78,6 +79,8 @@ class Settings(Section):
     """Let preprocessing replace a graph that trained runs need, as after adding a gauge. They must be trained again."""
     rain_forecast: RainForecast | None = None
     """For pipeline.forecast, and for evaluate.rain=archived."""
+    places: PlaceTable | None = None
+    """For evaluate and forecast: points on the river with no record, which join the gauges in the results."""
     speed: Speed = Speed()
     launcher: Literal["none", "local", "slurm"] = "none"
     """Run here, start ranks on this machine, or submit."""

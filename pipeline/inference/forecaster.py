@@ -1,5 +1,7 @@
 """A trained run, ready to forecast from any record."""
 
+from dataclasses import replace
+
 import numpy as np
 import torch
 
@@ -8,17 +10,22 @@ from pipeline.conf.settings import Settings
 from pipeline.data import memory
 from pipeline.data.calibration import stretched
 from pipeline.data.cutter import Cutter, cut_ahead, on_device
-from pipeline.data.discharge import without_gauges
+from pipeline.data.discharge import gauge_mask, without_gauges
 from pipeline.data.forcing_cache import ForcingCache, Record
 from pipeline.data.ready_model import build_ready, choose_kernels, forward
 from pipeline.data.scaler import Scaler
 from pipeline.errors import InputError
 from pipeline.inference.distribution import Forecasts, joined
+from pipeline.inference.places import NO_PLACES, PlaceBands, Places
 from pipeline.inference.runs import TrainedRun
+from pipeline.store.graph import read_footprint
+from pipeline.store.layout import GRAPH
 from pipeline.terrain.graph import BasinGraph
 
 # Larger passes are no faster.
 MOST_ISSUE_TIMES_PER_PASS = 256
+# The flow between the gauges is computed for so few issue times at once that it has about this many values.
+MOST_NODE_VALUES = 2**22
 
 
 class Forecaster:
@@ -34,7 +41,17 @@ class Forecaster:
         checkpoint.load_weights(self.model)
         self.layout = self.ready.layout
         self.device = device
+        self.places = NO_PLACES
+        self._place_bands: PlaceBands | None = None
+        self._hidden = command.evaluate.hide
         self._samples_per_pass = command.train.micro_batch
+
+    def add_places(self, places: Places) -> None:
+        """From now on, they follow the gauges in every forecast."""
+        graph = self.ready.graph
+        is_observed = self.scaler.has_record & ~gauge_mask(graph.gauges.id, self._hidden, "evaluate.hide")
+        self.places = places
+        self._place_bands = PlaceBands(graph, places.node, is_observed, self.scaler.mean_discharge)
 
     def reads_ahead(self, channel: str) -> bool:
         return channel in self.ready.spec.ahead
@@ -58,7 +75,33 @@ class Forecaster:
     def forecast(self, cutter: Cutter, issue_steps: np.ndarray) -> Forecasts:
         passes = self.passes(cutter, issue_steps)
         batches = cut_ahead(lambda steps: cutter.cut(np.unique(self.layout.sample_of(steps))), passes, self.device)
-        return joined([self._in_m3s(batch, steps) for batch, steps in zip(batches, passes, strict=True)])
+        at_gauges = joined([self._in_m3s(batch, steps) for batch, steps in zip(batches, passes, strict=True)])
+        if self._place_bands is None:
+            return at_gauges
+        return self._place_bands.appended(at_gauges, self.at_nodes(cutter, issue_steps, self.places.node))
+
+    @torch.no_grad()
+    def at_nodes(
+        self, cutter: Cutter, issue_steps: np.ndarray, nodes: np.ndarray, leads: int | None = None
+    ) -> np.ndarray:
+        """The point forecast (issue times, nodes, leads) in m3/s, by a model that knows the river.
+
+        The issue times ascend. `leads` keeps only so many of the first.
+        """
+        layout = self.layout
+        at_once = max(1, MOST_NODE_VALUES // (len(nodes) * layout.future))
+        wanted = torch.tensor(nodes, device=self.device)
+        flow = np.empty((len(issue_steps), len(nodes), leads or layout.future), np.float32)
+        sample_of_row = layout.sample_of(issue_steps)
+        for sample in np.unique(sample_of_row):
+            batch = on_device(cutter.cut(sample[None]), self.device)
+            own_rows = np.flatnonzero(sample_of_row == sample)
+            for rows in np.split(own_rows, range(at_once, len(own_rows), at_once)):
+                issued = batch.issued[issue_steps[rows] % layout.issues]
+                blank = torch.zeros_like(batch.target[:, : len(rows)])  # as for the gauges, it sees no targets
+                part = self.model.at_nodes(replace(batch, issued=issued, target=blank, weight=blank), wanted)
+                flow[rows] = part[0, :, :, :leads].float().cpu().numpy()
+        return self._finite(flow)
 
     @torch.no_grad()
     def _in_m3s(self, batch: Batch, issue_steps: np.ndarray) -> Forecasts:
@@ -75,7 +118,10 @@ class Forecaster:
 
     def _unscaled(self, scaled: np.ndarray) -> np.ndarray:
         """`scaled` is (issue times, gauges, ...)."""
-        flow = self.scaler.discharge.invert(scaled.swapaxes(1, -1)).swapaxes(1, -1).clip(0).astype(np.float32)
+        flow = self.scaler.discharge.invert(scaled.swapaxes(1, -1)).swapaxes(1, -1)
+        return self._finite(flow.clip(0).astype(np.float32))
+
+    def _finite(self, flow: np.ndarray) -> np.ndarray:
         if not np.isfinite(flow).all():
             raise InputError(f"{self.run.path}: its model gives non-finite forecasts")
         return flow
@@ -85,3 +131,29 @@ class Forecaster:
             forward(self.model, one_sample)
         most = max(1, MOST_ISSUE_TIMES_PER_PASS // self.layout.issues)
         return min(most, memory.samples_per_pass(size, self.device))
+
+
+def forecasters_of(
+    runs: list[TrainedRun], graph: BasinGraph, device: torch.device, settings: Settings
+) -> list[Forecaster]:
+    """One for each run, with the command's places."""
+    forecasters = [Forecaster(run, graph, device, settings) for run in runs]
+    if settings.places is None:
+        return forecasters
+    for forecaster in forecasters:
+        if not forecaster.model.knows_the_river:
+            raise InputError(
+                f"places={settings.places.file}: the model of {forecaster.run.path} forecasts only at the gauges; "
+                "choose a run whose model knows the flow between them"
+            )
+    from pipeline.inference.placing import read_places  # needs GIS libraries, which evaluate otherwise does not
+
+    places = read_places(settings.places, graph, read_footprint(settings.basin_folder / GRAPH))
+    for forecaster in forecasters:
+        forecaster.add_places(places)
+    return forecasters
+
+
+def know_the_river(forecasters: list[Forecaster]) -> bool:
+    """An ensemble has a mean between the gauges only if every run has a flow there."""
+    return all(forecaster.model.knows_the_river for forecaster in forecasters)

@@ -24,6 +24,7 @@ from pipeline.inference.distribution import Forecasts, mixture
 from pipeline.inference.forecaster import Forecaster
 from pipeline.inference.future_rain import future_rain, members_by_issue_time
 from pipeline.inference.netcdf import FORECASTS, Origin, open_forecasts, write_forecasts
+from pipeline.inference.places import Places, sites_of, with_no_record
 from pipeline.inference.runs import TrainedRun, require_channels, require_same_data
 from pipeline.metrics.hindcast import FLOOD_PERCENTILE, FloodThresholds, Hindcast
 from pipeline.progress import progress_bar
@@ -94,13 +95,15 @@ def hindcast(
         yield None
         return
 
+    places = forecasters[0].places
     origin = Origin(
-        gauge_ids=graph.gauges.id,
+        gauge_ids=sites_of(graph, places).id,
         simulated=prepared.index.simulated or any(run.checkpoint.simulated for run in runs),
         caveat=_caveat(settings, runs[0], has_band and has_one_rain),
         weights="; ".join(run.label for run in runs),
+        places=len(places),
     )
-    shape = (len(graph.gauges.id), future, 1 + len(QUANTILES) if has_band else 1)
+    shape = (len(origin.gauge_ids), future, 1 + len(QUANTILES) if has_band else 1)
     blocks = _read_back([_part(folder, rank) for rank in range(group.size)], shape)
     write_forecasts(folder / FORECASTS, issue_steps, prepared.index.step_s, blocks, origin)
     rows = issue_steps - prepared.steps.start
@@ -110,14 +113,15 @@ def hindcast(
             step_s=prepared.index.step_s,
             gauge_ids=origin.gauge_ids,
             forecast=point,
-            persistence=persistence(discharge[: rows[-1] + 1], prepared.index.step_s)[rows],
-            observed=discharge[rows[0] + 1 : rows[-1] + future + 1],
+            persistence=with_no_record(persistence(discharge[: rows[-1] + 1], prepared.index.step_s)[rows], places),
+            observed=with_no_record(discharge[rows[0] + 1 : rows[-1] + future + 1], places),
             left_out=left_out,
             simulated=origin.simulated,
             weights=origin.weights,
             quantiles=quantiles,
             caveat=origin.caveat,
-            floods=_flood_thresholds(graph.gauges.flood_m3s, discharge[period_rows(prepared, basin, "train")]),
+            floods=_flood_thresholds(graph.gauges.flood_m3s, discharge[period_rows(prepared, basin, "train")], places),
+            places=len(places),
         )
 
 
@@ -167,9 +171,11 @@ def _read_back(parts: list[Path], shape: tuple[int, int, int]) -> Iterator[Forec
         part.unlink()
 
 
-def _flood_thresholds(stated_m3s: np.ndarray | None, training: np.ndarray) -> FloodThresholds:
+def _flood_thresholds(stated_m3s: np.ndarray | None, training: np.ndarray, places: Places) -> FloodThresholds:
     usual = pd.DataFrame(training).quantile(FLOOD_PERCENTILE / 100).to_numpy()
     stated_m3s = np.full(len(usual), np.nan) if stated_m3s is None else stated_m3s
+    stated_m3s = np.concatenate([stated_m3s, places.flood_m3s])
+    usual = with_no_record(usual[None], places)[0]
     stated = ~np.isnan(stated_m3s)
     # In the observations' precision, so that one which equals the threshold is not above it.
     return FloodThresholds(np.where(stated, stated_m3s, usual).astype(training.dtype), stated)

@@ -2,7 +2,7 @@
 
 import contextlib
 import copy
-from collections.abc import Sequence
+from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
 from datetime import UTC
 from pathlib import Path
@@ -15,22 +15,24 @@ from pipeline.conf.clock import in_season, label
 from pipeline.conf.runoff import CHANNELS, WEATHER
 from pipeline.conf.settings import ForecastSettings
 from pipeline.data.climate import usual_values
+from pipeline.data.cutter import Cutter
 from pipeline.data.discharge import STALE_HOURS, STALE_STEPS, without_gauges
 from pipeline.errors import InputError
 from pipeline.forcing.rain_forecast import RainForecasts
 from pipeline.forcing.runoff.model import RunoffModel
 from pipeline.inference.distribution import Forecasts, mixture
-from pipeline.inference.forecaster import Forecaster
+from pipeline.inference.forecaster import Forecaster, forecasters_of, know_the_river
 from pipeline.inference.netcdf import Origin
+from pipeline.inference.places import Places, Sites, sites_of, with_no_record
 from pipeline.inference.recent import RecentFiles, require_read_alike
 from pipeline.inference.runs import load_runs, require_same_data
-from pipeline.inference.scenario import Weather, history_steps, needs_runoff_ahead, under_rain
+from pipeline.inference.scenario import Weather, cutters_under_rain, history_steps, needs_runoff_ahead, under_rain
 from pipeline.inference.warm_state import WarmState, given_state, newest_state
 from pipeline.sources.gauges import read_flood_levels
 from pipeline.sources.simulated import is_simulated
 from pipeline.store.graph import read_footprint, read_graph
 from pipeline.store.prepared import GRAPH, INDEX, SHARDS, open_prepared
-from pipeline.terrain.graph import BasinGraph, Footprint, GaugeSites
+from pipeline.terrain.graph import BasinGraph, Footprint
 
 CATCH_UP_STEPS = 1024
 TEMPERATURES = ("temperature", "tmin", "tmax")
@@ -41,11 +43,14 @@ class LiveForecast:
     folder: Path
     issue_step: int
     step_s: int
-    gauges: GaugeSites
-    forecasts: Forecasts  # of one issue time
-    recent: np.ndarray  # (steps, gauges) the discharge up to the issue time
-    flood_m3s: np.ndarray  # (gauges,) NaN if not stated
-    flood_chance: np.ndarray  # (gauges, leads)
+    graph: BasinGraph
+    places: Places
+    sites: Sites
+    forecasts: Forecasts  # of one issue time, at the sites
+    river: np.ndarray | None  # (nodes, leads) in m3/s, if the model knows it
+    recent: np.ndarray  # (steps, sites) the discharge up to the issue time
+    flood_m3s: np.ndarray  # (sites,) NaN if not stated
+    flood_chance: np.ndarray  # (sites, leads)
     warm_state: WarmState | None
     origin: Origin
     notes: list[str]
@@ -60,7 +65,7 @@ def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.d
     trained_on = runs[0].checkpoint.basin
     require_read_alike(basin, trained_on, typed_keys)
     step = _issue_step(settings, trained_on.months)
-    forecasters = [Forecaster(run, graph, device, settings) for run in runs]
+    forecasters = forecasters_of(runs, graph, device, settings)
     has_shards = (settings.basin_folder / SHARDS / INDEX).exists()  # a machine that only forecasts may have none
     if has_shards and not settings.accept_changed_data:
         prepared = open_prepared(settings.basin_folder)
@@ -99,9 +104,17 @@ def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.d
             values |= {name: np.concatenate([own, unknown], dtype=np.float32) for name, own in so_far.items()}
 
     runoff_ahead = runoff if needs_runoff_ahead(forecasters) else None
-    members = under_rain(forecasters, Weather(steps, values), discharge, rain, runoff_ahead)
+    weather = Weather(steps, values)
+    members = under_rain(forecasters, weather, discharge, rain, runoff_ahead)
+    forecasts = mixture(members)
+    places = forecasters[0].places
+    sites = sites_of(graph, places)
+    river = None
+    if know_the_river(forecasters):
+        river = _mean_river(cutters_under_rain(forecasters, weather, discharge, rain, runoff_ahead), step, graph)
+        river[sites.node] = forecasts.point[0]  # they differ by rounding, and the two files should not
     stated = read_flood_levels(basin.gauges)
-    flood_m3s = np.array([stated.get(gauge_id, np.nan) for gauge_id in graph.gauges.id])
+    flood_m3s = np.array([stated.get(gauge_id, np.nan) for gauge_id in graph.gauges.id] + places.flood_m3s.tolist())
     chance = np.mean([member.chance_above(flood_m3s[None, :, None])[0] for member in members], 0)
     if members[0].quantiles is None:
         notes.append("This model gives no band, so a flood's chance is the share of members that pass the threshold.")
@@ -113,15 +126,29 @@ def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.d
         folder=settings.run_folder / "forecasts" / "-".join(filter(None, [stamp, settings.evaluate.subfolder])),
         issue_step=step,
         step_s=basin.step_s,
-        gauges=graph.gauges,
-        forecasts=mixture(members),
-        recent=recent[1:history],
+        graph=graph,
+        places=places,
+        sites=sites,
+        forecasts=forecasts,
+        river=river,
+        recent=with_no_record(recent[1:history], places),
         flood_m3s=flood_m3s,
         flood_chance=np.where(np.isnan(flood_m3s)[:, None], np.nan, chance),
         warm_state=warm_state,
-        origin=Origin(graph.gauges.id, simulated, " ".join(notes), "; ".join(run.label for run in runs)),
+        origin=Origin(sites.id, simulated, " ".join(notes), "; ".join(run.label for run in runs), len(places)),
         notes=notes,
     )
+
+
+def _mean_river(members: Iterable[tuple[Forecaster, Cutter]], issue_step: int, graph: BasinGraph) -> np.ndarray:
+    """(nodes, leads). It holds one member at a time, since a large network's would fill the memory."""
+    nodes = np.arange(len(graph.downstream))
+    total = np.zeros(())
+    count = 0
+    for forecaster, cutter in members:
+        total = total + forecaster.at_nodes(cutter, np.array([issue_step]), nodes)[0]
+        count += 1
+    return (total / count).astype(np.float32)
 
 
 def _issue_step(settings: ForecastSettings, months: tuple[int, int] | None) -> int:

@@ -30,10 +30,11 @@ MOST_CHUNK_ISSUE_TIMES = 4096
 class Origin:
     """What every file says about itself."""
 
-    gauge_ids: np.ndarray
+    gauge_ids: np.ndarray  # and then the places'
     simulated: bool
     caveat: str
     weights: str  # which checkpoints made it
+    places: int = 0  # how many of the ids, at their end, are places
 
 
 def forecast_dataset(issue_steps: np.ndarray, step_s: int, forecasts: Forecasts) -> xr.Dataset:
@@ -92,7 +93,11 @@ def write_attention(path: Path, maps: xr.Dataset, cast: Hindcast) -> None:
 
 
 def write_dataset(path: Path, data: xr.Dataset, origin: Origin) -> None:
-    data = data.assign_coords(gauge=("gauge", origin.gauge_ids, {"long_name": "gauge id"})).assign_attrs(
+    data = data.assign_coords(gauge=("gauge", origin.gauge_ids, {"long_name": "gauge id"}))
+    if origin.places:
+        is_place = np.arange(len(origin.gauge_ids)) >= len(origin.gauge_ids) - origin.places
+        data = data.assign_coords(is_place=("gauge", is_place, {"long_name": "a point of places=, with no record"}))
+    data = data.assign_attrs(
         weights=origin.weights,
         Conventions="CF-1.11",
         source="Thalweg, on simulated data" if origin.simulated else "Thalweg",
@@ -103,8 +108,13 @@ def write_dataset(path: Path, data: xr.Dataset, origin: Origin) -> None:
         data.to_netcdf(partial, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1} for name in data})
 
 
+def lead_coordinate(leads: int, step_s: int) -> tuple[str, np.ndarray, dict[str, str]]:
+    described = {"long_name": f"steps of {step_s} s after the issue time", "units": "1"}
+    return "lead", np.arange(1, leads + 1, dtype=np.int32), described
+
+
 def _origin(cast: Hindcast) -> Origin:
-    return Origin(cast.gauge_ids, cast.simulated, cast.caveat, cast.weights)
+    return Origin(cast.gauge_ids, cast.simulated, cast.caveat, cast.weights, cast.places)
 
 
 def _named(forecasts: Forecasts) -> dict[str, np.ndarray]:
@@ -114,11 +124,10 @@ def _named(forecasts: Forecasts) -> dict[str, np.ndarray]:
 
 
 def _coordinates(issue_steps: np.ndarray, step_s: int, forecasts: Forecasts) -> xr.Dataset:
-    lead = np.arange(1, forecasts.point.shape[2] + 1, dtype=np.int32)
     data = xr.Dataset(
         coords={
             "issue_time": ("issue_time", times(issue_steps, step_s), {"standard_name": "forecast_reference_time"}),
-            "lead": ("lead", lead, {"long_name": f"steps of {step_s} s after the issue time", "units": "1"}),
+            "lead": lead_coordinate(forecasts.point.shape[2], step_s),
         }
     )
     return data if forecasts.quantiles is None else data.assign_coords(quantile=list(QUANTILES))

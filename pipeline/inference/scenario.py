@@ -1,11 +1,13 @@
 """Forecasts whose future rain is not the record's: the runoff model and the forecasting model both meet that rain."""
 
 import copy
+from collections.abc import Iterator
 from dataclasses import dataclass
 
 import numpy as np
 
 from pipeline.conf.runoff import CHANNELS, WEATHER
+from pipeline.data.cutter import Cutter
 from pipeline.forcing.runoff.model import RunoffModel
 from pipeline.inference.distribution import Forecasts
 from pipeline.inference.forecaster import Forecaster
@@ -38,9 +40,17 @@ def under_rain(
 
     `runoff` is the model as it stands at the issue time.
     """
+    issue_steps = np.array([weather.steps[-rain.shape[1] - 1]])
+    members = cutters_under_rain(forecasters, weather, discharge, rain, runoff)
+    return [forecaster.forecast(cutter, issue_steps) for forecaster, cutter in members]
+
+
+def cutters_under_rain(
+    forecasters: list[Forecaster], weather: Weather, discharge: np.ndarray, rain: np.ndarray, runoff: RunoffModel | None
+) -> Iterator[tuple[Forecaster, Cutter]]:
+    """Each run with each member's record, one at a time. The arguments are those of `under_rain`."""
     future = rain.shape[1]
     ahead = np.array(weather.steps[-future:])
-    members = []
     for member_rain in rain:
         replaced = {"rain": member_rain}
         if runoff:
@@ -53,5 +63,4 @@ def under_rain(
         }
         record = Weather(weather.steps, weather.values | values)
         for forecaster in forecasters:
-            members.append(forecaster.forecast(forecaster.cutter(record, discharge), ahead[:1] - 1))
-    return members
+            yield forecaster, forecaster.cutter(record, discharge)

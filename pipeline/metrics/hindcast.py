@@ -1,6 +1,6 @@
 """What is scored: a period's forecasts, with the observations and persistence."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from functools import cached_property
 from typing import Any, Protocol
 
@@ -20,6 +20,25 @@ class ByIssueTime(Protocol):
     def shape(self) -> tuple[int, ...]: ...
 
     def __getitem__(self, index: Any) -> Any: ...
+
+
+@dataclass(frozen=True)
+class _FirstGauges:
+    """A `ByIssueTime` cut off after so many gauges, and still read only as it is indexed."""
+
+    whole: ByIssueTime
+    count: int
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return (self.whole.shape[0], self.count, *self.whole.shape[2:])
+
+    def __getitem__(self, index: Any) -> Any:
+        issue_times, gauges, *rest = index
+        kept = range(self.count)[gauges]
+        return self.whole[
+            issue_times, kept if isinstance(kept, int) else slice(kept.start, kept.stop, kept.step), *rest
+        ]
 
 
 @dataclass(frozen=True)
@@ -46,6 +65,22 @@ class Hindcast:
     quantiles: ByIssueTime | None = None  # as the forecast, and then models.QUANTILES
     caveat: str = ""  # what it was given that a live forecast would not be, or the reverse
     floods: FloodThresholds | None = None
+    places: int = 0  # so many of the gauges, at their end, are places, which have no record
+
+    def without_places(self) -> "Hindcast":
+        if not self.places:
+            return self
+        count = len(self.gauge_ids) - self.places
+        return replace(
+            self,
+            gauge_ids=self.gauge_ids[:count],
+            forecast=_FirstGauges(self.forecast, count),
+            persistence=self.persistence[:, :count],
+            observed=self.observed[:, :count],
+            quantiles=None if self.quantiles is None else _FirstGauges(self.quantiles, count),
+            floods=self.floods and FloodThresholds(self.floods.m3s[:count], self.floods.stated[:count]),
+            places=0,
+        )
 
     @property
     def leads(self) -> int:

@@ -14,6 +14,9 @@ from pipeline.files import all_or_none, atomic, write_csv
 from pipeline.inference import warm_state
 from pipeline.inference.live import LiveForecast
 from pipeline.inference.netcdf import DISCHARGE, forecast_dataset, write_dataset
+from pipeline.inference.places import PLACES
+from pipeline.report.headline import placed
+from pipeline.report.river_files import RIVER_GPKG, RIVER_NC, write_river
 
 MOST_PANELS = 60
 
@@ -25,13 +28,25 @@ def write_bulletin(live: LiveForecast) -> str:
         flood_threshold=("gauge", live.flood_m3s, DISCHARGE),
         flood_chance=(("issue_time", "gauge", "lead"), live.flood_chance[None], {"units": "1"}),
     )
+    names = ["forecast.nc", "forecast.csv", "forecast.png"]
+    notes = live.notes
     with all_or_none(folder) as hidden:
         write_dataset(hidden / "forecast.nc", data.assign_attrs(title="A forecast"), live.origin)
         write_csv(hidden / "forecast.csv", table.assign(data="simulated") if live.origin.simulated else table)
         _draw(hidden / "forecast.png", live)
+        if live.river is not None:
+            write_river(hidden, live, live.river)
+            names += [RIVER_NC, RIVER_GPKG]
+        if live.places:
+            places = live.places.listing(live.graph)
+            write_csv(hidden / PLACES, places)
+            names.append(PLACES)
+            notes = [placed(places), *notes]
         if live.warm_state:
             warm_state.write_state(hidden / warm_state.FILE, live.warm_state)
-    written = "forecast.nc, forecast.csv and forecast.png"
+    for name in {RIVER_NC, RIVER_GPKG, PLACES}.difference(names):  # an earlier forecast's must not pass for this one's
+        (folder / name).unlink(missing_ok=True)
+    written = f"{', '.join(names[:-1])} and {names[-1]}"
     if live.warm_state:
         written += f", and {warm_state.FILE} for raw files from {label((live.warm_state.step + 1) * live.step_s)} on,"
 
@@ -40,7 +55,7 @@ def write_bulletin(live: LiveForecast) -> str:
     if not np.isnan(live.flood_m3s).all():
         peaks = peaks.assign(flood_m3s=live.flood_m3s, highest_flood_chance=live.flood_chance.max(1).round(2))
     listing = peaks.to_string(index=False, na_rep="", float_format="%.4g")
-    return "\n".join([_title(live), listing, *live.notes, f"wrote {written} to {folder}"])
+    return "\n".join([_title(live), listing, *notes, f"wrote {written} to {folder}"])
 
 
 def _title(live: LiveForecast) -> str:
@@ -51,7 +66,7 @@ def _title(live: LiveForecast) -> str:
 def _table(live: LiveForecast) -> pd.DataFrame:
     point, quantiles = live.forecasts.point[0], live.forecasts.quantiles
     gauge, lead = np.indices(point.shape).reshape(2, -1)
-    columns = {"gauge": live.gauges.id[gauge], "lead": lead + 1, "time": times(live.issue_step + lead + 1, live.step_s)}
+    columns = {"gauge": live.sites.id[gauge], "lead": lead + 1, "time": times(live.issue_step + lead + 1, live.step_s)}
     columns["discharge"] = point.ravel()
     if quantiles is not None:
         columns |= {f"q{100 * level:02.0f}": quantiles[..., n].ravel() for n, level in enumerate(QUANTILES)}
@@ -59,21 +74,18 @@ def _table(live: LiveForecast) -> pd.DataFrame:
 
 
 def _draw(path: Path, live: LiveForecast) -> None:
-    """The largest rivers first."""
-    shown, point, band = (
-        np.argsort(-live.gauges.area_km2)[:MOST_PANELS],
-        live.forecasts.point[0],
-        live.forecasts.quantiles,
-    )
+    """The places first, and then the largest rivers."""
+    sites, point, band = live.sites, live.forecasts.point[0], live.forecasts.quantiles
+    shown = np.lexsort([-live.graph.attributes["upstream_area_km2"][sites.node], ~sites.is_place])[:MOST_PANELS]
     columns, recent = math.ceil((len(shown) / 3) ** 0.5), live.recent[-2 * point.shape[1] :]
     rows = math.ceil(len(shown) / columns)
     figure = Figure((max(8, 5 * columns), 2.4 * rows + 1), layout="constrained")
     before, after = np.split(
         times(live.issue_step + np.arange(-len(recent), point.shape[1]) + 1, live.step_s), [len(recent)]
     )
-    for place, gauge in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, columns, place, ylabel="m³/s")
-        axes.set_title(f"{live.gauges.id[gauge]}  {live.gauges.name[gauge]}"[:60], loc="left", parse_math=False)
+    for panel, gauge in enumerate(shown, 1):
+        axes = figure.add_subplot(rows, columns, panel, ylabel="m³/s")
+        axes.set_title(f"{sites.id[gauge]}  {sites.name[gauge]}"[:60], loc="left", parse_math=False)
         axes.plot(before, recent[:, gauge], "k.-", markersize=3, label="observed")
         axes.plot(after, point[gauge], "C0.-", markersize=3, label="forecast")
         if band is not None:

@@ -31,6 +31,7 @@ class Chart:
     traces: list[Trace]
     layout: dict[str, Any] = field(default_factory=dict)
     caption: str = ""
+    drawn_by: str = ""  # the id by which the page's script knows a chart that it draws or completes
 
 
 def text(words: Iterable[str]) -> list[str]:

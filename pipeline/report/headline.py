@@ -31,3 +31,10 @@ def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> st
     if cast.quantiles is not None and by_lead["count"].any():
         lines.append(f"The 5-95% band covers {overall_coverage(by_lead):.1%} of the observations.")
     return "\n".join([*lines, cast.caveat])
+
+
+def placed(listing: pd.DataFrame) -> str:
+    """From `Places.listing`. The area shows at a glance whether a place is on the river that was meant."""
+    shown = listing[["id", "area_km2", "moved_km", "gauge_below"]].rename(columns={"id": "place"})
+    table = shown.to_string(index=False, float_format="%.1f", max_rows=MOST_GAUGES)
+    return f"The places have no record to check their forecasts against. Each is forecast at a node:\n{table}"

@@ -11,6 +11,7 @@ import pandas as pd
 
 from pipeline.conf.basin import DAY_S
 from pipeline.files import write_text
+from pipeline.inference.places import Places, Sites
 from pipeline.metrics.series import PEAK_SEARCH_H
 from pipeline.report import charts
 from pipeline.report.charts import Chart
@@ -42,6 +43,7 @@ class Section:
     tables: list[Table] = field(default_factory=list)
     intro: str = ""
     listings: dict[str, str] = field(default_factory=dict)  # long text, folded under its title
+    script_data: dict[str, Any] = field(default_factory=dict)  # for the charts that the page's script draws
 
 
 @dataclass(frozen=True)
@@ -55,7 +57,7 @@ class Page:
     sections: list[Section]
 
 
-def gauge_labels(gauges: GaugeSites) -> list[str]:
+def gauge_labels(gauges: GaugeSites | Places | Sites) -> list[str]:
     return [own if name in ("", own) else f"{own} {name}" for own, name in zip(gauges.id, gauges.name, strict=True)]
 
 
@@ -74,7 +76,6 @@ def period_line(series: Hydrographs, period: str, issue_times: int) -> str:
 
 
 def hydrograph_section(series: Hydrographs, floods: pd.DataFrame, intro: str = "") -> Section:
-    """The page's script draws the chart that has no traces."""
     (size, unit), daily = step_size(series.step_s), series.step_s == DAY_S
     stamps = np.datetime_as_string(series.times[floods.row.to_numpy(int)], "D" if daily else "m")
     cells = floods[["gauge", "lead"]].assign(zoom=floods.row)
@@ -99,7 +100,7 @@ def hydrograph_section(series: Hydrographs, floods: pd.DataFrame, intro: str = "
         f"Floods lie at least {2 * PEAK_SEARCH_H // 24} days apart, and the forecast peak is the highest within "
         f"{PEAK_SEARCH_H // 24} days of the observed. Click a row to see it."
     )
-    chart = Chart("{gauge}, forecast {lead} ahead", [], caption=caption)
+    chart = Chart("{gauge}, forecast {lead} ahead", [], {"height": 480}, caption, drawn_by="hydrograph")
     return Section("Hydrograph", [chart], [Table("Largest floods", cells, how)], intro)
 
 
@@ -111,6 +112,8 @@ def write_page(folder: Path, page: Page, series: Hydrographs, gauges: GaugeSites
         "runs": [{"name": name, "colour": charts.colour(n)} for n, name in enumerate(charts.text(series.forecasts))],
         "floods": flood_m3s,
     }
+    for section in page.sections:
+        data |= section.script_data
     environment = jinja2.Environment(
         loader=jinja2.PackageLoader(__package__, "assets"), autoescape=True, undefined=jinja2.StrictUndefined
     )

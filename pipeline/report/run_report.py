@@ -8,6 +8,7 @@ import xarray as xr
 import yaml
 
 from pipeline.conf.settings import Settings
+from pipeline.inference.flood import Flood
 from pipeline.inference.runs import TrainedRun
 from pipeline.metrics.hindcast import FLOOD_PERCENTILE, Hindcast
 from pipeline.report import charts, figures
@@ -28,6 +29,7 @@ from pipeline.report.page import (
     write_page,
 )
 from pipeline.report.provenance import provenance
+from pipeline.report.river import river_section
 from pipeline.report.skill import SkillCharts
 from pipeline.report.verdict import Verdict, clear_sign, spans, verdict
 from pipeline.store.prepared import Prepared
@@ -41,6 +43,7 @@ def write_report(
     cast: Hindcast,
     scores: pd.DataFrame,
     maps: xr.Dataset,
+    flood: Flood | None = None,
 ) -> Verdict:
     basin, graph, period, shape = settings.basin, prepared.graph, settings.evaluate.period, outline(prepared)
     forecasts = {"Forecast": shown_leads(cast.forecast, cast.step_s)}
@@ -50,6 +53,7 @@ def write_report(
     config = run.checkpoint.config | {"evaluate": settings.evaluate.model_dump(mode="json")}
     sections = [
         hydrograph_section(series, floods),
+        *([river_section(flood, graph, shape, cast.step_s)] if flood else []),
         Section("Skill", [*skill.against_lead(), *places]),
         Section("Gauges", tables=[_gauge_table(skill, gauge_flags(prepared, series)), _score_table(skill)]),
         *([attention_section(maps, graph, shape, cast.step_s)] if maps else []),

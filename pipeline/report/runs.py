@@ -103,4 +103,6 @@ def _open(folder: Path, name: str) -> Run:
     config |= {"step_s": step_seconds(basin["step"]), "window": basin["window"], "train": basin["periods"]["train"]}
     variant = (checkpoint.graph_fingerprint + checkpoint.data_fingerprint, str(folder.relative_to(own)))
     caveat = file.attrs["comment"].removesuffix(STAMPS).strip()
+    if "is_place" in file.coords:  # they follow the gauges, and have no record to be compared on
+        file = file.isel(gauge=slice(int((~file.is_place).sum())))
     return Run(name, path, file["discharge"], config, variant, checkpoint.simulated, caveat)

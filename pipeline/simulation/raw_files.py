@@ -29,14 +29,16 @@ def simulate(basin: Basin, say: Callable[[str], None]) -> Path:
     ledger.require_own([terrain.file, gauge_file, *outputs] if basin.simulation else outputs)
     rng = np.random.default_rng(basin.simulation.seed if basin.simulation else 0)
     if basin.simulation:
-        site = sites.made_up(basin.simulation, terrain, gauge_file, basin.dams is not None, rng)
+        made_up = sites.made_up(basin.simulation, terrain, basin.dams is not None, rng)
+        made_up.write(terrain.file, gauge_file)
+        site = made_up.site
     else:
         site = sites.on_real_terrain(basin, terrain, say)
     if basin.dams:
         with ledger.writing(basin.dams.file) as path:
             _dam_table(site).to_csv(path, index=False)
 
-    axes, rain_cell = _weather_grid(site, terrain.cell_km)
+    axes, rain_cell = weather_grid(site, terrain.cell_km)
     x_km, y_km = (axis * km for axis, km in zip(axes, site.km_per_degree, strict=True))
     stale = {path for source in basin.forcing.values() for path in source.file.parent.glob(source.file.name)}
     flows = []
@@ -95,7 +97,7 @@ def _seasons(basin: Basin) -> list[np.ndarray]:
     return [np.arange(run[0] - SPIN_UP_H, run[-1] + TAIL_H) for run in runs]
 
 
-def _weather_grid(site: sites.Site, cell_km: float) -> tuple[list[np.ndarray], np.ndarray]:
+def weather_grid(site: sites.Site, cell_km: float) -> tuple[list[np.ndarray], np.ndarray]:
     """Its longitudes and latitudes, geographic as most products are; and the cell over each piece of land."""
     axes, indices = [], []
     for degrees, km in zip((site.network.lon, site.network.lat), site.km_per_degree, strict=True):

@@ -39,10 +39,21 @@ class Site:
     rain_mm_day: float | None = None
 
 
-def made_up(
-    simulation: Simulation, terrain: Terrain, gauge_file: Path, has_dams: bool, rng: np.random.Generator
-) -> Site:
-    """Also writes its DEM and gauge table."""
+@dataclass(frozen=True)
+class MadeUp:
+    site: Site
+    land: Landscape
+    transform: Affine
+    gauge_table: pd.DataFrame
+
+    def write(self, dem_file: Path, gauge_file: Path) -> None:
+        with ledger.writing(dem_file) as path:
+            _write_dem(path, self.land, self.transform)
+        with ledger.writing(gauge_file) as path:
+            self.gauge_table.to_csv(path, index=False)
+
+
+def made_up(simulation: Simulation, terrain: Terrain, has_dams: bool, rng: np.random.Generator) -> MadeUp:
     land = make_landscape(simulation.area_km2, terrain.cell_km / RASTER_CELLS_PER_NODE, rng)
     cells, first_gauge = place_gauges(land, simulation.gauges, rng)
     below = np.where(land.downstream[cells] == cells, -1, first_gauge[land.downstream[cells]])
@@ -54,18 +65,15 @@ def made_up(
     rows, cols = np.divmod(np.arange(height * width), width)
     x, y = transform.c + size_m * (cols + 0.5), transform.f - size_m * (rows + 0.5)
     lon, lat = pyproj.Transformer.from_crs(CRS, "EPSG:4326", always_xy=True).transform(x, y)
-    with ledger.writing(terrain.file) as path:
-        _write_dem(path, land, transform)
-    with ledger.writing(gauge_file) as path:
-        gauges = {"id": ids, "name": "simulated", "lon": lon[cells].round(6), "lat": lat[cells].round(6)}
-        gauges |= {"area_km2": land.upstream_km2[cells].round(2), "downstream_id": np.where(below < 0, "", ids[below])}
-        pd.DataFrame(gauges).to_csv(path, index=False)
+    gauges = {"id": ids, "name": "simulated", "lon": lon[cells].round(6), "lat": lat[cells].round(6)}
+    gauges |= {"area_km2": land.upstream_km2[cells].round(2), "downstream_id": np.where(below < 0, "", ids[below])}
 
     dammed = gauges_to_dam(below, land.upstream_km2[cells], simulation.dams if has_dams else 0)
     dams = np.array([just_above(land, cell) for cell in cells[dammed]], int)
     area = np.full(len(lon), land.cell_km**2)
     network = Network(land.downstream, land.order, area, land.to_outlet_km, lon, lat, cells, dams)
-    return Site(network, ids, np.ones(len(ids)), (lon[dams], lat[dams]), KM_PER_DEGREE)
+    site = Site(network, ids, np.ones(len(ids)), (lon[dams], lat[dams]), KM_PER_DEGREE)
+    return MadeUp(site, land, transform, pd.DataFrame(gauges))
 
 
 def on_real_terrain(basin: Basin, terrain: Terrain, say: Callable[[str], None]) -> Site:

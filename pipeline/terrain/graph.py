@@ -113,6 +113,13 @@ class BasinGraph:
             digest.update(np.rint(np.nan_to_num(values, nan=999) * 1000).astype("<i8").tobytes())
         return digest.hexdigest()[:16]
 
+    def outlets(self) -> np.ndarray:
+        """(nodes, 2): the longitude and latitude at which each node's water leaves it."""
+        if not len(self.rivers.node):
+            return np.column_stack([self.lon, self.lat])
+        first_cell = self.rivers.node.searchsorted(np.arange(len(self.downstream)))
+        return np.column_stack([self.rivers.lon[first_cell], self.rivers.lat[first_cell]])
+
     def nearest_gauge(self) -> np.ndarray:
         return first_gauge_below(self.downstream, self.gauges.node)
 

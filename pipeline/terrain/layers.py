@@ -11,6 +11,7 @@ import pyogrio.raw
 import shapely
 from affine import Affine
 from rasterio import features
+from shapely.ops import substring
 
 from pipeline.errors import writing
 from pipeline.files import atomic
@@ -19,6 +20,8 @@ from pipeline.terrain.graph import BasinGraph, Footprint
 
 FORMAT_VERSION = 1
 _KINDS = {"catchments": "MultiPolygon", "edges": "LineString", "nodes": "Point", "gauges": "Point"}
+# An outlet has no reach below it, so this last share of its main inflow's line stands for it.
+OUTLET_SHARE = 0.1
 
 
 @dataclass(frozen=True)
@@ -34,12 +37,11 @@ class Layers:
 def network_layers(graph: BasinGraph, footprint: Footprint | None) -> Layers:
     sites = graph.gauges
     nearest = graph.nearest_gauge()
-    outlets, courses = _along_rivers(graph) if footprint else _between_gauges(graph)
     numbers = np.arange(len(graph.downstream))
     nodes = pd.DataFrame(
         {"node": numbers, "downstream": graph.downstream, "gauge_id": sites.id[nearest], "area_km2": graph.area_km2}
         | graph.attributes
-        | {"geometry": outlets}
+        | {"geometry": _points(*graph.outlets().T)}
     )
     edges = nodes.loc[graph.downstream >= 0, ["node", "downstream", "upstream_area_km2", "reach_km"]]
     gauges = pd.DataFrame({name: values for name, values in vars(sites).items() if values is not None}).assign(
@@ -50,23 +52,31 @@ def network_layers(graph: BasinGraph, footprint: Footprint | None) -> Layers:
         own_area_km2=np.bincount(nearest, graph.area_km2),
         geometry=_outlines(footprint, nearest) if footprint else None,
     )
-    return Layers(nodes, edges.assign(geometry=courses), catchments, gauges.drop(columns="downstream"))
+    return Layers(nodes, edges.assign(geometry=_courses(graph)), catchments, gauges.drop(columns="downstream"))
 
 
-def _along_rivers(graph: BasinGraph) -> tuple[np.ndarray, np.ndarray]:
-    """Each node's outlet, and a line for each node that drains to another."""
-    rivers = graph.rivers
-    points = np.column_stack([rivers.lon, rivers.lat])
-    outlets = shapely.points(points[rivers.node.searchsorted(np.arange(len(graph.downstream)))])
-    flows = graph.downstream[rivers.node] >= 0
-    return outlets, shapely.linestrings(points[flows], indices=np.unique(rivers.node[flows], return_inverse=True)[1])
-
-
-def _between_gauges(graph: BasinGraph) -> tuple[np.ndarray, np.ndarray]:
-    """As `_along_rivers`."""
-    outlets = _points(graph.lon, graph.lat)
+def reach_lines(graph: BasinGraph) -> np.ndarray:
+    """A line for each node, from its outlet to the next node's. None if a position is missing, or for a lone node."""
+    lines = np.full(len(graph.downstream), None)
     upper = np.flatnonzero(graph.downstream >= 0)
-    return outlets, shapely.shortest_line(outlets[upper], outlets[graph.downstream[upper]])
+    lines[upper] = _courses(graph)
+    last = upper[(graph.downstream[graph.downstream[upper]] < 0) & ~shapely.is_missing(lines[upper])]
+    for node in last[np.argsort(graph.attributes["upstream_area_km2"][last])]:
+        if lines[node].length:
+            lines[graph.downstream[node]] = substring(lines[node], 1 - OUTLET_SHARE, 1, normalized=True)
+    return lines
+
+
+def _courses(graph: BasinGraph) -> np.ndarray:
+    """A line for each node that drains to another: along the raster's rivers, or else straight."""
+    rivers = graph.rivers
+    if not len(rivers.node):
+        outlets = _points(graph.lon, graph.lat)
+        upper = np.flatnonzero(graph.downstream >= 0)
+        return shapely.shortest_line(outlets[upper], outlets[graph.downstream[upper]])
+    points = np.column_stack([rivers.lon, rivers.lat])
+    flows = graph.downstream[rivers.node] >= 0
+    return shapely.linestrings(points[flows], indices=np.unique(rivers.node[flows], return_inverse=True)[1])
 
 
 def _points(lon: np.ndarray, lat: np.ndarray) -> np.ndarray:
@@ -87,11 +97,15 @@ def _outlines(footprint: Footprint, gauge_of_node: np.ndarray) -> np.ndarray:
 
 
 def write_geopackage(path: Path, layers: Layers, note: str) -> None:
+    write_layers(path, {name: (kind, getattr(layers, name)) for name, kind in _KINDS.items()}, note)
+
+
+def write_layers(path: Path, layers: dict[str, tuple[str, pd.DataFrame]], note: str) -> None:
+    """A GeoPackage, from each layer's kind of geometry and table."""
     # Built aside: GDAL insists on the suffix, and SQLite on locks that some cluster file systems lack.
     with tempfile.TemporaryDirectory() as folder, atomic(path) as partial, writing(path):
         whole = Path(folder) / path.name
-        for name, kind in _KINDS.items():
-            table = getattr(layers, name)
+        for name, (kind, table) in layers.items():
             fields = table.columns.drop("geometry")
             pyogrio.raw.write(
                 whole,

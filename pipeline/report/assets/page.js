@@ -1,5 +1,5 @@
 "use strict";
-const { charts, series, runs, floods } = JSON.parse(document.getElementById("data").textContent);
+const { charts, series, runs, floods, river } = JSON.parse(document.getElementById("data").textContent);
 const choices = { gauge: document.getElementById("gauge"), lead: document.getElementById("lead") };
 const boxes = [...document.querySelectorAll(".chart")];
 const hydrograph = document.getElementById("hydrograph");
@@ -100,12 +100,15 @@ function hydrographChart([[rain, observed, latest], forecasts, band]) {
   return { traces, layout };
 }
 
+// By a box's id: from its stored chart to the one to draw.
+const drawers = { hydrograph: async () => hydrographChart(await unpackChosen()) };
+
 async function draw(box) {
   const choice = choiceNow();
   if (choice === box.dataset.drawn) return;
-  const unpacked = box === hydrograph && (await unpackChosen());
-  if (choice !== choiceNow() || choice === box.dataset.drawn) return; // chosen again, or drawn, meanwhile
-  const { traces, layout } = unpacked ? hydrographChart(unpacked) : structuredClone(charts[boxes.indexOf(box)]);
+  const turn = (box.latestTurn = Symbol()), stored = structuredClone(charts[boxes.indexOf(box)]);
+  const { traces, layout } = box.id in drawers ? await drawers[box.id](stored) : stored;
+  if (turn !== box.latestTurn || choice !== choiceNow()) return; // asked for again, or chosen again, meanwhile
   const axis = { automargin: true, gridcolor: "#e8ebee", zerolinecolor: "#8a949e", title: { standoff: 8 } };
   const template = {
     layout: {
@@ -123,8 +126,9 @@ async function draw(box) {
   Plotly.react(box, traces.filter((trace) => isChosen(trace.only ?? {})), { ...layout, template }, config);
   box.dataset.drawn = choice;
   if (!isNew) return;
-  box.on("plotly_click", ({ points: [{ customdata }] }) => {
-    if (customdata !== undefined) (choices.gauge.value = customdata), refresh();
+  box.on("plotly_click", ({ points: [point] }) => {
+    if (point.customdata !== undefined) (choices.gauge.value = point.customdata), refresh();
+    box.dispatchEvent(new CustomEvent("picked", { detail: point }));
   });
   if (box === hydrograph) box.on("plotly_relayout", followZoom);
 }

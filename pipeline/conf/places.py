@@ -1,0 +1,14 @@
+"""The settings of `places=FILE`."""
+
+from pydantic import PositiveFloat
+
+from pipeline.conf.section import RawPath, Table
+
+
+class PlaceTable(Table):
+    file: RawPath
+    """Points with id, lon and lat, and optionally name, area_km2 and flood_m3s. `places=FILE` is short for this."""
+    crs: str | None = None
+    """CRS of x and y; lon and lat are WGS84 unless stated."""
+    snap_km: PositiveFloat | None = None
+    """How far a place may lie from its river; by default 1 km, 2.5 raster cells or half a node, whichever is most."""
