@@ -91,5 +91,5 @@ class Model(nn.Module):
 
 def pinball(too_high: Tensor) -> Tensor:
     """The mean pinball loss, from (QUANTILES, ...) by how much each quantile exceeds its target."""
-    by_level = [excess.relu() - level * excess for level, excess in zip(QUANTILES, too_high, strict=True)]
-    return torch.stack(by_level).mean(0)
+    levels = torch.stack([too_high.new_full((), level) for level in QUANTILES])  # no copy from the host
+    return (too_high.relu() - levels.view(-1, *[1] * (too_high.ndim - 1)) * too_high).mean(0)

@@ -1,5 +1,7 @@
 """Turn a basin's raw files into a graph and time shards. Under srun or mpiexec, the ranks share the forcing."""
 
+from pathlib import Path
+
 from hpc.mpi import Team
 from pipeline import cli
 from pipeline.conf.load import split_arguments
@@ -14,10 +16,16 @@ def main(settings: PreparingSettings, arguments: list[str]) -> None:
 
         return launch(["preprocess"], settings, arguments)
     require_raw_files(settings.basin, arguments)
+    from pipeline.data.trained_runs import guard_trained_runs
     from pipeline.preparation.network import PICTURE
     from pipeline.preparation.prepare import prepare
 
-    prepare(settings.basin, split_arguments(arguments), settings.basin_folder, Team(), cli.say, settings.replace_graph)
+    typed, folder = split_arguments(arguments), settings.basin_folder
+
+    def approve_graph(graph_file: Path) -> None:
+        guard_trained_runs(folder, graph_file, typed, settings.replace_graph, cli.say)
+
+    prepare(settings.basin, typed, folder, Team(), cli.say, approve_graph)
     cli.say(f"before training, look at {settings.basin_folder / PICTURE}")
     cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if is_simulated(settings.basin) else ""))
 

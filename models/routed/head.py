@@ -17,7 +17,7 @@ from models.routed.links import Links
 
 MEMORY_WIDTH = 16
 HIDDEN_WIDTH = 24
-FACTORS = 7
+FACTORS = 8
 MEDIAN = len(QUANTILES) // 2
 # An ungauged forecast's error, over that of a gauged one at the last lead.
 UNGAUGED_ERROR = 1.5
@@ -32,10 +32,11 @@ class Corrected:
 
 
 class Head(nn.Module):
-    def __init__(self, description_width: int) -> None:
+    def __init__(self, state_width: int, description_width: int) -> None:
         super().__init__()
         self.memory = nn.LSTM(FEATURES, MEMORY_WIDTH, batch_first=True)
         self.of_issue = nn.Linear(FEATURES + MEMORY_WIDTH + description_width, HIDDEN_WIDTH)
+        self.of_target = nn.Linear(state_width, HIDDEN_WIDTH, bias=False)
         self.of_outlook = nn.Linear(5, HIDDEN_WIDTH, bias=False)
         self.of_lead = nn.Linear(4, HIDDEN_WIDTH, bias=False)
         self.out = nn.Linear(HIDDEN_WIDTH, TRENDS + BORROWED + FACTORS + len(QUANTILES))
@@ -47,6 +48,7 @@ class Head(nn.Module):
         evidence: Evidence,
         simulated: Tensor,
         rain_to_come_mm: Tensor,
+        state: Tensor,
         description: Tensor,
         usual: Tensor,
         issued: Tensor,
@@ -72,9 +74,11 @@ class Head(nn.Module):
 
         remembered = self.memory(evidence.features.flatten(0, 1))[0].unflatten(0, change.shape[:2])
         known = [series.index_select(2, issued) for series in (evidence.features, remembered)]
+        targets = issued[:, None] + lead.long()
         hidden = (
             self.of_issue(torch.cat([*known, description], -1))[:, :, :, None]
             + self.of_lead(torch.stack([2 * lateness, lead.log() / 2, 2 / lead, lead / future], -1))
+            + self.of_target(state).index_select(2, targets.flatten()).unflatten(2, targets.shape)
             + self.of_outlook(torch.stack(outlook, -1))
         )
         # With the outputs first, each is contiguous, which is much faster on a CPU.
@@ -82,14 +86,15 @@ class Head(nn.Module):
         on_trends, on_borrowed, factors, of_band = out.unflatten(1, change.shape).split(
             [TRENDS, BORROWED, FACTORS, len(QUANTILES)]
         )
-        lasting, own_growth, borrowed_growth, drift, on_change, on_above, on_wave = factors
+        lasting, own_growth, borrowed_growth, drift, on_change, on_above, on_wave, calm = factors
 
-        # The error in the gauge's own sub-catchment fades, and may grow and shrink with the flow. Before training,
+        # The error in the gauge's own sub-catchment fades, and may shrink with the flow. Before training,
         # 98% of it lasts at first, and half to the last lead.
-        lasting = (lasting + 4 * (1 - lateness)).sigmoid() * (growth.clamp(-3, 1.5) * own_growth.sigmoid()).exp()
+        lasting = (lasting + 4 * (1 - lateness)).sigmoid() * (growth.clamp(-3, 0) * own_growth.sigmoid()).exp()
+        own_error = at_issue(evidence.own_error)
         borrowed = ((on_borrowed + 0.2) * at_issue(evidence.borrowed)).sum(0)
         coming = (
-            lasting * at_issue(evidence.own_error)
+            lasting * own_error
             + (on_trends * at_issue(evidence.trends)).sum(0)
             + borrowed * (growth.clamp(-3, 2) * (borrowed_growth + 0.5).sigmoid()).exp()
             + drift * lateness * level / 10
@@ -109,6 +114,9 @@ class Head(nn.Module):
             + wave * on_wave.tanh() / 2
             + coming
         )
+
+        # In a calm river, all these parts are only noise, and the latest observation is the best forecast.
+        point = torch.lerp(point, simulated_now + from_above + own_error, (3 * calm - 2).sigmoid() * freshness)
 
         error_scale = torch.lerp(torch.full_like(lateness, UNGAUGED_ERROR), lateness, freshness)
         band_scale = error_scale * (point.clamp(min=0) / 4 + (change + wave).abs() / 2 + trickle / 5).detach()

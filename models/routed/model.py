@@ -1,6 +1,5 @@
 """The routed model: runoff, routing and assimilation, put together."""
 
-import math
 from dataclasses import dataclass
 from typing import Any, ClassVar
 
@@ -8,6 +7,7 @@ import torch
 from pydantic import Field, PositiveFloat
 from torch import Tensor, nn
 
+from models import QUANTILES
 from models.contract import Model, pinball
 from models.interface import Batch, Error, Forecast, Network, SampleSpec, Shape
 from models.routed.assimilation import Assimilation, Evidence
@@ -22,12 +22,12 @@ from models.routed.water import Water
 from models.settings import Count, ModelError, Steps, Width
 
 DAY_S = 86_400
-YEAR_S = 365.2425 * DAY_S
 M3S_PER_KM2 = UNIT_MM_PER_DAY * 1000 / DAY_S  # of one unit of runoff
 # The loss's other parts, beside the forecast's error: the simulation's error, the percentage error, and the band's.
-SIMULATION_WEIGHT = 0.3
-RELATIVE_WEIGHT = 0.1
+SIMULATION_WEIGHT = 0.05
+RELATIVE_WEIGHT = 0.2
 PINBALL_WEIGHT = 0.05
+STRIDE = 1
 
 
 @dataclass(frozen=True)
@@ -82,7 +82,7 @@ class Routed(Model):
                 "scaling": "standard",
                 "lr": 0.008,
                 "weight_decay": 0.03,
-                "clip_norm": 0.5,
+                "clip_norm": 3,
             }
         }
     }
@@ -103,7 +103,7 @@ class Routed(Model):
         self.log_flood_runoff = nn.Parameter(torch.tensor(-0.35))  # runoff well above this travels as a flood
         self.routing = Routing(shape.gauges, PLACE_WIDTH, shape.step_s)
         self.assimilation = Assimilation()
-        self.head = Head(config.width + PLACE_WIDTH + 2)
+        self.head = Head(config.width, config.width + PLACE_WIDTH + 2)
 
     def needs(self) -> SampleSpec:
         config = self.config
@@ -114,6 +114,7 @@ class Routed(Model):
             ahead=self.shape.known_ahead,
             ahead_at="zones" if config.graph else "catchments",
             outages=config.outages,
+            least_stride=STRIDE,
             zones=self._zoning,
         )
 
@@ -122,37 +123,29 @@ class Routed(Model):
         outcome = self._run(batch)
         corrected = outcome.corrected
 
-        def by_member(m3s: Tensor) -> Tensor:
-            """To (..., members, batch, issues, gauges, future), in units of the scaled flow."""
-            return m3s.movedim(-4, -2).unflatten(-4, (-1, len(batch))) / network.flow_unit_m3s[:, None]
-
-        no_flow = network.no_flow[:, None]
-        points, quantiles = by_member(corrected.point) + no_flow, by_member(corrected.quantiles) + no_flow
-        details = {
-            "points": points,
-            "quantiles": quantiles,
-            "simulated": by_member(outcome.simulated_ahead[..., 1:]) + no_flow,
-            "error_scale": corrected.error_scale.movedim(0, -2).unflatten(0, (-1, len(batch))),
-            "band_scale": by_member(corrected.band_scale),
-        }
-        return Forecast(points.mean(0).maximum(no_flow), quantiles.mean(1).movedim(0, -1), details)
+        in_m3s = [corrected.point, outcome.simulated_ahead[..., 1:], corrected.band_scale]
+        in_m3s = torch.cat([torch.stack(in_m3s), corrected.quantiles])
+        # (values, members, batch, issues, gauges, future), in units of the scaled flow
+        scaled = in_m3s.movedim(1, -2).unflatten(1, (-1, len(batch))) / network.flow_unit_m3s[:, None]
+        error_scale = corrected.error_scale.movedim(0, -2).unflatten(0, (-1, len(batch)))
+        together = scaled.mean(1).clamp(min=0) + network.no_flow[:, None]
+        return Forecast(together[0], together[3:].movedim(0, -1), details=(scaled, error_scale))
 
     def loss(self, forecast: Forecast, batch: Batch, error: Error) -> Tensor:
         """Every member learns by itself. Errors count by their usual size, or the first leads would teach nothing."""
-        details, no_flow = forecast.details, batch.network.no_flow[:, None]
-        points, scale = details["points"], details["error_scale"]
-        target = batch.target.expand_as(points)
-        flow = (batch.target - no_flow).clamp(min=0) + no_flow.abs() / 10 + 0.01  # -no_flow is the mean flow
-        too_high = (details["quantiles"] - target) / (details["band_scale"] + 0.02 * scale)
+        scaled, scale = forecast.details
+        points, simulated, band_scale, quantiles = scaled.split([1, 1, 1, len(QUANTILES)])
+        no_flow = batch.network.no_flow[:, None]  # its size is the mean flow
+        flow, target = batch.target - no_flow, batch.target.expand_as(points)
         each = (
-            error(points, target, scale)
-            + RELATIVE_WEIGHT * (points - target).abs() / (flow * scale)
-            + PINBALL_WEIGHT * pinball(too_high)
+            error(points + no_flow, target, scale)
+            + (points - flow).abs() * (RELATIVE_WEIGHT / ((flow.clamp(min=0) + no_flow.abs() / 10 + 0.01) * scale))
+            + PINBALL_WEIGHT * pinball((quantiles - flow) / (band_scale.detach() + 0.02 * scale))
         )
         # Late leads are many and alike, and would outvote the first.
         lead_weight = torch.arange(1, self.shape.future + 1, device=scale.device) ** -0.5
-        each = each * (lead_weight / lead_weight.mean()) + SIMULATION_WEIGHT * error(details["simulated"], target)
-        return (each.mean(0) * batch.weight).sum()
+        each = each * (lead_weight / lead_weight.mean()) + SIMULATION_WEIGHT * error(simulated + no_flow, target)
+        return (each * batch.weight).sum() / self.config.members
 
     def simulated(self, batch: Batch) -> Tensor:
         """(batch, steps, gauges) in m3/s, from the forcing alone."""
@@ -207,20 +200,17 @@ class Routed(Model):
         precision = batch.forcing.dtype if self.training else torch.float64
 
         def for_members(series: Tensor) -> Tensor:
-            return torch.cat([series] * members, 1)
+            return torch.cat([series] * members, 1) if members > 1 else series
 
         known = torch.cat([batch.forcing[..., : len(shape.known_ahead)], batch.ahead], 1).permute(2, 0, 1, 3)
         rain_mm = ((known[..., 0] - shape.no_rain) * self._units[0]).clamp(min=0)
         weather = known.index_select(-1, self.weather_columns) if shape.inflows else known
-        step = torch.arange(known.shape[2], device=known.device)
-        angle = 2 * math.pi * (batch.time_of_year[:, None] + step * (shape.step_s / YEAR_S))
-        season = torch.stack([angle.sin(), angle.cos()], -1)
 
         general = self._places(reaches)
         is_familiar = self._familiar_gauges(batch)
         place = general[:, None] + (self.by_gauge[:, None] * is_familiar[..., None])[reaches.owner]
         rain = rain_mm * (DAY_S / shape.step_s / UNIT_MM_PER_DAY)
-        depths, states = zip(*(member(weather, rain, season, place, precision) for member in self.members), strict=True)
+        depths, states = zip(*(member(weather, rain, place, precision) for member in self.members), strict=True)
         depth = torch.cat(depths, 1)
         low_flow = depth / (1 + depth / self.log_flood_runoff.exp())
         runoff = torch.stack([low_flow, depth - low_flow], 2) * (M3S_PER_KM2 * reaches.area_km2.view(-1, 1, 1, 1))
@@ -243,10 +233,12 @@ class Routed(Model):
 
         size = (usual.log() / 2 - 1.5).expand(-1, len(batch), 1)
         of_gauge = for_members(torch.cat([place[gauge_zone], is_familiar[..., None], size], -1))
-        state = torch.cat([own.index_select(2, issued).index_select(0, gauge_zone) for own in states], 1)
-        description = torch.cat([state, of_gauge[:, :, None].expand(-1, -1, len(issued), -1)], -1)
+        state = torch.cat([own.index_select(0, gauge_zone) for own in states], 1)
+        description = torch.cat(
+            [state.index_select(2, issued), of_gauge[:, :, None].expand(-1, -1, len(issued), -1)], -1
+        )
         rain_to_come_mm = for_members(from_each_issue(rain_mm[gauge_zone], issued, shape.future)[..., 1:].cumsum(-1))
-        corrected = self.head(evidence, ahead, rain_to_come_mm, description, usual, issued, links, between)
+        corrected = self.head(evidence, ahead, rain_to_come_mm, state, description, usual, issued, links, between)
         return Outcome(water, past, ahead, evidence, corrected)
 
     def _familiar_gauges(self, batch: Batch) -> Tensor:

@@ -26,36 +26,30 @@ LEAST_TAPS = 128
 MOST_TAPS = 4096
 # Weights that belong to one gauge get few gradients, so they move this much faster.
 OWN_PACE = 3
+# Of each zone: 4 numbers for each leg, and 2 for the store.
+LEARNED = 10
 
 
-@dataclass(frozen=True)
-class Delays:
-    """In steps, as (zones, 2): of low flow, and of floods."""
-
-    travel: Tensor  # the mean
-    spread: Tensor  # the variance is travel * (1 + spread)
-
-    def log_transfer(self, difference: Tensor) -> Tensor:
-        """Of a negative binomial kernel, the discrete Nash cascade. `difference` is 1 - z^-1 at each frequency."""
-        return -(self.travel / self.spread)[..., None] * (1 + self.spread[..., None] * difference).log()
+# The two legs of the water's way: from a zone's land to its outlet, and from there along its reach.
+IN_ZONE, IN_REACH = 0, 1
 
 
 @dataclass(frozen=True)
 class Channel:
-    """All that is known of the reaches."""
+    """The delays, in steps. Each leg is a negative binomial kernel, which is the discrete Nash cascade."""
 
-    in_zone: Delays  # from a zone's land to its outlet
-    reach: Delays
-    stored: Tensor  # (zones, 1) the share of a reach's water that passes a linear store, such as a lake
+    travel: Tensor  # (zones, 2 legs, 2: low flow and flood) the kernel's mean
+    spread: Tensor  # the same shape; the kernel's variance is travel * (1 + spread)
+    stored: Tensor  # (zones, 1) the share of a reach's water that also passes a linear store, such as a lake
     store_steps: Tensor
 
     def steps_to_outlet(self, reaches: Reaches, to_outlet_km: Tensor) -> Tensor:
         """(nodes, 2) the mean travel time, from each node's distance along the river."""
-        of_reach = self.reach.travel + self.stored * self.store_steps
+        of_reach = self.travel[:, IN_REACH] + self.stored * self.store_steps
         # A zone's nodes have the pace of the reaches that enter it, or in the headwaters that of its own runoff.
         below = reaches.downstream.clamp(min=0)
         steps, km = (summed_at(below, each, len(below)) for each in (of_reach, reaches.reach_km[:, None]))
-        own_pace = self.in_zone.travel / (WAY_IN_ZONE * reaches.area_km2.sqrt()[:, None])
+        own_pace = self.travel[:, IN_ZONE] / (WAY_IN_ZONE * reaches.area_km2.sqrt()[:, None])
         pace = (steps / km).where(km > 0, own_pace)
         zone = reaches.of_node
         in_zone_km = (to_outlet_km.to(pace.dtype) - reaches.to_outlet_km[zone]).clamp(min=0)
@@ -68,12 +62,14 @@ class Kernels:
     def __init__(self, channel: Channel, reaches: Reaches, taps: int, dtype: torch.dtype) -> None:
         self._taps = taps
         angle = torch.linspace(0, math.pi, taps // 2 + 1, dtype=dtype, device=reaches.drains_to.device)
-        difference = 1 - torch.polar(torch.ones_like(angle), -angle)
-        stored, store_steps = channel.stored[..., None].to(dtype), channel.store_steps[..., None]
-        through_store = (1 - stored + stored / (1 + store_steps * difference)).log()
-        of_reach = torch.view_as_real(channel.reach.log_transfer(difference) + through_store)
-        self._to_outlet = (reaches.drains_to.T.to(dtype) @ of_reach.flatten(1)).view_as(of_reach)
-        self._from_land = self._to_outlet + torch.view_as_real(channel.in_zone.log_transfer(difference))
+        difference = 1 - torch.polar(torch.ones_like(angle), -angle)  # 1 - z^-1 at each frequency
+        spread = channel.spread[..., None]
+        of_legs = -channel.travel[..., None] / spread * (1 + spread * difference).log()
+        through_store = (1 - channel.stored.to(dtype) * (1 - 1 / (1 + channel.store_steps * difference))).log()
+        in_zone, in_reach = of_legs.unbind(1)
+        in_reach = (in_reach + through_store[:, None]).flatten(1)
+        self._to_outlet = (reaches.drains_to.T.to(in_reach.dtype) @ in_reach).view_as(in_zone)
+        self._from_land = self._to_outlet + in_zone
 
     def from_land(self, source: Tensor, target: Tensor) -> Tensor:
         """From each source zone's land to the outlet of a target zone, which is the same or lies below it."""
@@ -86,9 +82,8 @@ class Kernels:
 
     def _kernels(self, log_transfer: Tensor) -> Tensor:
         if not len(log_transfer):  # a Fourier transform of nothing is an error
-            return log_transfer.new_zeros(0, 2, self._taps)
-        size, phase = log_transfer.unbind(-1)
-        return torch.fft.irfft(torch.polar(size.clamp(min=-40).exp(), phase), self._taps)
+            return log_transfer.real.new_zeros(0, 2, self._taps)
+        return torch.fft.irfft(log_transfer.exp(), self._taps)
 
 
 class Routing(nn.Module):
@@ -97,23 +92,29 @@ class Routing(nn.Module):
     def __init__(self, gauges: int, place_width: int, step_s: int) -> None:
         super().__init__()
         self.step_s = step_s
-        self.from_place = nn.Linear(2 * place_width + 1, 10)
+        self.from_place = nn.Linear(2 * place_width + 1, LEARNED)
         nn.init.zeros_(self.from_place.weight)
         nn.init.zeros_(self.from_place.bias)
-        # What the land cannot tell: of the reach that leaves a gauge, of those that arrive at it, and of its zones.
-        self.by_gauge = nn.Parameter(torch.zeros(gauges, 6 + 6 + 4))
+        # What the land cannot tell: of a gauge's zones and the reach that leaves it, and of the reaches that arrive.
+        self.by_gauge = nn.Parameter(torch.zeros(gauges, 2, LEARNED))
 
     def forward(self, reaches: Reaches, place: Tensor, has_record: Tensor) -> Channel:
         size = (reaches.drained_km2 / 1000).log()[:, None]
-        steps_per_km = 1000 / (CELERITY_M_S * (CELERITY_EXPONENT * size).exp() * self.step_s)
+        steps_per_km = 1000 / (CELERITY_M_S * self.step_s) * (-CELERITY_EXPONENT * size).exp()
+        usual_steps = (steps_per_km * torch.stack([WAY_IN_ZONE * reaches.area_km2.sqrt(), reaches.reach_km], 1))[
+            ..., None
+        ]
         below = reaches.downstream.clamp(min=0)
-        leaving, arriving, inside = (OWN_PACE * self.by_gauge * has_record[:, None])[reaches.owner].split([6, 6, 4], 1)
-        own = torch.cat([leaving * reaches.is_gauge[:, None] + arriving[below], inside], 1)
+        leaving, arriving = (self.by_gauge * (OWN_PACE * has_record[:, None, None]))[reaches.owner].unbind(1)
+        is_of_reach = torch.arange(LEARNED, device=place.device) >= 4
+        own = leaving * (reaches.is_gauge[:, None] | ~is_of_reach) + arriving[below] * is_of_reach
         learned = self.from_place(torch.cat([place, place[below], size / 2], -1)) + own
-        of_reach, stored, store_time, in_zone = learned.split([4, 1, 1, 4], 1)
+        of_legs, stored, store_time = learned.split([8, 1, 1], 1)
+        # Logarithms of factors on the usual values. That of a flood adds to that of low flow.
+        travel, spread = of_legs.reshape(-1, 2, 2, 2).cumsum(-1).clamp(-3, 3).exp().unbind(2)
         return Channel(
-            in_zone=_delays(WAY_IN_ZONE * reaches.area_km2.sqrt()[:, None] * steps_per_km, in_zone),
-            reach=_delays(reaches.reach_km[:, None] * steps_per_km, of_reach),
+            travel=usual_steps * travel,
+            spread=(0.3 * usual_steps + 0.05) * spread,
             stored=(stored - 3).sigmoid() * (reaches.downstream >= 0)[:, None],  # 5% before training
             store_steps=MOST_STORE_STEPS * (store_time - 1).sigmoid(),
         )
@@ -121,10 +122,3 @@ class Routing(nn.Module):
     def taps(self, reaches: Reaches) -> int:
         travel_steps = reaches.longest_km * 1000 / (CELERITY_M_S * self.step_s)
         return fft_length(min(MOST_TAPS, max(LEAST_TAPS, round(TAPS_PER_TRAVEL_STEP * travel_steps))))
-
-
-def _delays(usual_steps: Tensor, learned: Tensor) -> Delays:
-    """`learned` (zones, 4) are the logarithms of factors on travel and spread, and of the floods' further factors."""
-    of_low_flow, of_floods = learned.chunk(2, 1)
-    travel, spread = torch.stack([of_low_flow, of_low_flow + of_floods], -1).clamp(-3, 3).exp().unbind(1)
-    return Delays(usual_steps * travel, (0.3 * usual_steps + 0.05) * spread)

@@ -12,7 +12,7 @@ UNIT_MM_PER_DAY = 3.0
 PLACE_WIDTH = 16
 INPUT_WIDTH = 24
 # The time constants of the linear stores that carry the rain's shares.
-STORE_STEPS = (0.4, 1.5, 4, 12, 36)
+STORE_STEPS = (0.4, 1.5, 4, 12, 36, 108)
 
 
 class Places(nn.Module):
@@ -44,7 +44,7 @@ class Runoff(nn.Module):
         super().__init__()
         self.dropout = dropout
         self.weather = ChannelEmbedding(weather, INPUT_WIDTH)
-        self.rain_and_season = nn.Linear(3, INPUT_WIDTH)
+        self.rain = nn.Parameter(torch.randn(INPUT_WIDTH) * 0.3)
         self.place = nn.Linear(PLACE_WIDTH, INPUT_WIDTH)
         self.lstm = nn.LSTM(INPUT_WIDTH, width, batch_first=True)
         self.out = nn.Linear(width, 1 + len(STORE_STEPS))
@@ -55,19 +55,17 @@ class Runoff(nn.Module):
         nn.init.zeros_(self.offsets.bias)
         self.register_buffer("store_steps", torch.tensor(STORE_STEPS), persistent=False)
 
-    def forward(
-        self, weather: Tensor, rain: Tensor, season: Tensor, place: Tensor, precision: torch.dtype
-    ) -> tuple[Tensor, Tensor]:
+    def forward(self, weather: Tensor, rain: Tensor, place: Tensor, precision: torch.dtype) -> tuple[Tensor, Tensor]:
         """The runoff (zones, batch, steps), and the LSTM's state (zones, batch, steps, width).
 
-        `weather` is (zones, batch, steps, channels), `rain` (zones, batch, steps), `season` (batch, steps, 2) and
-        `place` (zones, batch, PLACE_WIDTH).
+        `weather` is (zones, batch, steps, channels), `rain` (zones, batch, steps) and `place` (zones, batch, width).
         """
-        rain_and_season = torch.cat([rain.log1p()[..., None], season.expand(*rain.shape, 2)], -1)
-        inputs = self.weather(weather) + self.rain_and_season(rain_and_season) + self.place(place)[:, :, None]
+        inputs = self.weather(weather) + self.rain * rain.log1p()[..., None] + self.place(place)[:, :, None]
         state = self.lstm(inputs.flatten(0, 1))[0].unflatten(0, rain.shape[:2])
-        # The same features are dropped all along a chunk, or the runoff would flicker.
+        # The same features are dropped all along a chunk, or the runoff would flicker. None is dropped for the shares:
+        # they are convex in the state, and would come out larger in training than afterwards.
         kept = nn.functional.dropout(state.new_ones(*rain.shape[:2], 1, state.shape[-1]), self.dropout, self.training)
+        kept = nn.functional.pad(kept, (0, 0, 0, len(STORE_STEPS)), value=1)
         log_gain, offsets = self.offsets(place)[..., None].tensor_split([1], 2)
         slow, shares = ((self.out.weight * kept) @ state.mT + self.out.bias[:, None] + offsets).tensor_split([1], 2)
         # Before training, each store gets 8% of the rain.

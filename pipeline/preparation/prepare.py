@@ -20,7 +20,6 @@ from pipeline.preparation.graph import current_graph_file
 from pipeline.preparation.record import Record
 from pipeline.preparation.series import SeriesWriter
 from pipeline.preparation.staging import Staging
-from pipeline.preparation.trained_runs import guard_trained_runs
 from pipeline.store.basin import prepared_text
 from pipeline.store.graph import gauge_listing
 from pipeline.store.index import input_fingerprints
@@ -38,16 +37,24 @@ class Checked:
 
 
 def prepare(
-    basin: Basin, typed: dict[str, str], folder: Path, team: Team, say: Callable[[str], None], replace_graph: bool
+    basin: Basin,
+    typed: dict[str, str],
+    folder: Path,
+    team: Team,
+    say: Callable[[str], None],
+    approve_graph: Callable[[Path], None],
 ) -> None:
-    """Bring `folder` up to date. `typed` holds the text of each of the command's arguments, by key."""
+    """Bring `folder` up to date. `typed` holds the text of each of the command's arguments, by key.
+
+    `approve_graph` gets the graph's file before any series is read, and may refuse it.
+    """
     staging = Staging(folder)
     with contextlib.ExitStack() as held:
         lock = team.alone(lambda: held.enter_context(FolderLock(folder)))
         inputs = team.from_first(lambda: input_fingerprints(basin))
         with with_other_faults(basin, None, ["discharge", *basin.channels], team):
             graph_file = team.from_first(lambda: current_graph_file(basin, inputs, staging, say))
-        team.alone(lambda: guard_trained_runs(folder, graph_file, typed, replace_graph, say))
+        team.alone(lambda: approve_graph(graph_file))
         writer = team.everyone(lambda: SeriesWriter(basin, inputs, graph_file, staging, team, say))
         unread = list(basin.channels)
         with with_other_faults(basin, graph_file, unread, team):

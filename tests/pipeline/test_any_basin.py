@@ -57,7 +57,7 @@ def test_every_models_live_forecast_equals_its_hindcast_with_no_measured_inflow_
 @pytest.mark.parametrize("model", ["lstm", "hydrogat_stream", "routed"])
 def test_each_input_reaches_the_forecast(site, model):
     train(site, model)
-    assert list(torch.load(site.folder / "runs/r/best.pt")["scalers"]["attributes"])[0] == "forest.share"
+    assert next(iter(torch.load(site.folder / "runs/r/best.pt")["scalers"]["attributes"])) == "forest.share"
     before = live(site)
     tomorrow = pd.Timestamp(ISSUED) + pd.Timedelta("1D")
     for name, day in (("snow.csv", ISSUED), ("measured.csv", ISSUED), ("planned.csv", tomorrow)):
