@@ -41,15 +41,20 @@ def _lag(rain: np.ndarray, flow: np.ndarray, step_h: float) -> Lag:
     count = (~np.isnan(rain + rise)).sum()
     if count < 2 or np.nanstd(rain) == 0 or np.nanstd(rise) == 0:
         return Lag()
-    correlation = signal.correlate(_standardised(rise), _standardised(rain)) / count
+    rise, rain = _standardised(rise), _standardised(rain)
+    correlation = signal.correlate(rise, rain) / count
+    # Bartlett's formula. The hours of one storm are not independent, so a week of them proves little.
+    standard_error = np.sqrt(signal.correlate(rise, rise) @ signal.correlate(rain, rain) / count**3)
     hours = signal.correlation_lags(len(rise), len(rain)) * step_h
-    correlation[np.abs(hours) > LONGEST_LAG_H] = 0
+    # In a short period, a rise would match a later storm by chance.
+    earliest_h = -min(LONGEST_LAG_H, count * step_h / 10)
+    correlation[(hours < earliest_h) | (hours > LONGEST_LAG_H)] = 0
     best = correlation.max()
     if best < LEAST_CORRELATION:
         return Lag()
     return Lag(
         hours=float(hours[correlation.argmax()]),
-        is_sure=best >= max(SURE_CORRELATION, SURE_ERRORS / np.sqrt(count)),
+        is_sure=best >= max(SURE_CORRELATION, SURE_ERRORS * standard_error),
         is_clearly_early=best > CLEAR_LEAD * correlation[hours >= 0].max(),
     )
 

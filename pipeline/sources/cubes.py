@@ -27,7 +27,10 @@ class Cube:
         held = [str(variable) for variable in file.data_vars if file[variable].ndim >= 3]
         held = [variable for variable in held if is_gridded(file, file[variable])] or held
         if not held:
-            raise InputError(f"{path}: has no variable with the dimensions time, y and x")
+            raise InputError(
+                f"{path}: has no variable with the dimensions time, y and x. If it holds a series for each place, "
+                f"give {key}.zones or {key}.stations."
+            )
         data = file[choose_variable(path, held, name, source.variable, key)]
         time, self._rows, self.stamps = time_axis(path, file, data, source)
         y, x, self.axes = placement(path, file, data, source, key)

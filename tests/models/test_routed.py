@@ -161,6 +161,7 @@ def test_a_silent_gauge_hears_from_above_below_and_nearby():
     network = network_of([1, 2, -1, -1], [0, 1, 2, 3], [1, 2, -1, -1], [20.0, 10, 0, 0])
     for graph in (True, False):
         model, batch = case(0, network, graph=graph)
+        batch = replace(batch, discharge=model.simulated(batch) / network.flow_unit_m3s + network.no_flow)
         for heard in (0, 2, 3):
             alone = replace(batch, observed=torch.eye(4)[heard].expand_as(batch.observed))
             higher = replace(alone, discharge=alone.discharge + torch.eye(4)[heard])

@@ -30,6 +30,7 @@ def site(tmp_path):
     pd.DataFrame(showers(3), DAYS, ["low", "left", "right"]).to_csv(site.root / "snow.csv")
     for name, gauge, phase in (("planned", "left", 0), ("measured", "right", 1)):
         pd.DataFrame({gauge: 1 + np.sin(np.arange(len(DAYS)) + phase)}, DAYS).to_csv(site.root / f"{name}.csv")
+    site.edit("discharge.csv", lambda flow: flow / 2 + flow.mean() / 2)  # a dry river would show no input
     site.preprocess()
     return site
 

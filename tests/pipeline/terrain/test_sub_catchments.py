@@ -113,7 +113,7 @@ def test_x_and_y_are_read_in_their_stated_crs(tmp_path):
         ),
         ("id,area_km2,downstream_id\na,100,b\nb,99.5,\n", r"gauge b has 99\.5 km2, less than a \(100 km2\)"),
         (GAUGES.replace("100", ""), "line 3: gauge left has no area_km2"),
-        (GAUGES.replace("100", "inf"), "line 3: gauge left has no area_km2"),
+        (GAUGES.replace("100", "inf"), "line 3: gauge left has an area of inf"),
         (GAUGES.replace("100", "0"), "gauge left has an area of 0"),
         (GAUGES.replace("12", "-12"), "gauge left has a downstream_km of -12"),
         (GAUGES.replace("area_km2", "area_mi2"), "has a column area_mi2 but no area_km2"),
