@@ -26,7 +26,7 @@ class Model(nn.Module):
     # Defaults of other keys, by recipe, such as {"default": {"train": {"lr": 0.003}}}. "paper" goes over "default".
     recipes: ClassVar[dict[str, dict[str, Any]]] = {}
     # Parameters or modules that belong to one network, such as a vector for each gauge. No other network gets them.
-    tied_weights: ClassVar[tuple[str, ...]] = ()
+    tied_weights: tuple[str, ...] = ()
 
     def __init__(self, config: Any, shape: Shape) -> None:
         super().__init__()
@@ -52,6 +52,10 @@ class Model(nn.Module):
             too_high = forecast.quantiles - batch.target[..., None]
             each = each + PINBALL_WEIGHT * pinball(too_high.movedim(-1, 0))
         return (each * batch.weight).sum()
+
+    def inherited(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """Another run's weights under this model's names, for `train.start_from`."""
+        return weights
 
     # For the flow between the gauges:
 

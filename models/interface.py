@@ -43,7 +43,6 @@ class SampleSpec:
     ahead: tuple[str, ...] = ("rain",)  # the channels to read after the last issue time, from `Shape.known_ahead`
     ahead_at: Literal["nodes", "catchments", "zones", "gauge_nodes"] = "catchments"
     outages: float = 0  # the chance that training hides a gauge's flow from the inputs, for part or all of a sample
-    least_stride: int = 1  # training takes at most every n-th of a sample's issue times, and fewer for a long horizon
     zones: Callable[["Network"], Tensor] | None = None  # gives each node's zone, numbered from 0
 
 

@@ -1,7 +1,7 @@
-"""The routed model: runoff, routing and assimilation, put together."""
+"""The routed model: its settings, its loss, and the mean of its members."""
 
-from dataclasses import dataclass
-from typing import Any, ClassVar
+import itertools
+from typing import Any, ClassVar, cast
 
 import torch
 from pydantic import Field, PositiveFloat
@@ -10,33 +10,21 @@ from torch import Tensor, nn
 from models import QUANTILES
 from models.contract import Model, pinball
 from models.interface import Batch, Error, Forecast, Network, SampleSpec, Shape
-from models.routed.assimilation import Assimilation, Evidence
-from models.routed.filters import from_each_issue, route_ahead
-from models.routed.head import Corrected, Head
+from models.routed.filters import from_each_issue
 from models.routed.links import Links
+from models.routed.member import Inputs, Member, Outcome
 from models.routed.reaches import Reaches, Zoning
 from models.routed.river import River
-from models.routed.routing import Kernels, Routing
-from models.routed.runoff import PLACE_WIDTH, UNIT_MM_PER_DAY, Places, Runoff
-from models.routed.water import Water
+from models.routed.runoff import DAY_S, UNIT_MM_PER_DAY
 from models.settings import Count, ModelError, Steps, Width
 
-DAY_S = 86_400
-M3S_PER_KM2 = UNIT_MM_PER_DAY * 1000 / DAY_S  # of one unit of runoff
 # The loss's other parts, beside the forecast's error: the simulation's error, the percentage error, and the band's.
 SIMULATION_WEIGHT = 0.05
 RELATIVE_WEIGHT = 0.2
 PINBALL_WEIGHT = 0.05
-STRIDE = 1
-
-
-@dataclass(frozen=True)
-class Outcome:
-    water: Water
-    simulated_past: Tensor  # (gauges, batch, steps)
-    simulated_ahead: Tensor  # (gauges, batch, issues, 1 + future)
-    evidence: Evidence
-    corrected: Corrected
+# Few gauges see few floods, so one member's fit depends on its seed. With many, the time is better spent on steps.
+MEMBERS_TIMES_GAUGES = 32
+MOST_MEMBERS = 5
 
 
 class Routed(Model):
@@ -52,7 +40,7 @@ class Routed(Model):
     """
 
     class Config(Model.Config):
-        SIZES = ("width", "members")
+        SIZES = ("width",)
 
         physics: bool = True
         """Also read the runoff model's channels."""
@@ -60,8 +48,8 @@ class Routed(Model):
         """Hidden features of the runoff network."""
         dropout: float = Field(default=0.15, ge=0, lt=1)
         """Share of features dropped in training."""
-        members: Count = 1
-        """How many runoff networks are trained side by side and averaged."""
+        members: Count | None = None
+        """How many copies are trained side by side and averaged. By default 32 over the gauges' count, from 1 to 5."""
         graph: bool = True
         """false forecasts each gauge alone, from its catchment's means."""
         zone_km2: PositiveFloat = 200
@@ -82,11 +70,10 @@ class Routed(Model):
                 "scaling": "standard",
                 "lr": 0.008,
                 "weight_decay": 0.03,
-                "clip_norm": 3,
+                "clip_norm": 1,
             }
         }
     }
-    tied_weights = ("by_gauge", "routing.by_gauge")
     weather_columns: Tensor
 
     def __init__(self, config: Config, shape: Shape) -> None:
@@ -97,13 +84,18 @@ class Routed(Model):
         weather = tuple(name for name in shape.channels if name not in shape.inflows)
         self.register_buffer("weather_columns", torch.tensor([*map(shape.channels.index, weather)]), persistent=False)
         self._zoning = Zoning(config.zone_km2, config.graph, tuple(map(shape.channels.index, shape.inflows)))
-        self.places = Places(shape.attributes, weather, config.dropout)
-        self.by_gauge = nn.Parameter(torch.zeros(shape.gauges, PLACE_WIDTH))  # what only a gauge's record can tell
-        self.members = nn.ModuleList(Runoff(weather, config.width, config.dropout) for _ in range(config.members))
-        self.log_flood_runoff = nn.Parameter(torch.tensor(-0.35))  # runoff well above this travels as a flood
-        self.routing = Routing(shape.gauges, PLACE_WIDTH, shape.step_s)
-        self.assimilation = Assimilation()
-        self.head = Head(config.width, config.width + PLACE_WIDTH + 2)
+        count = config.members or min(MOST_MEMBERS, max(1, MEMBERS_TIMES_GAUGES // shape.gauges))
+        self.members = nn.ModuleList(Member(shape, weather, config.width, config.dropout) for _ in range(count))
+        self.tied_weights = tuple(name for name, _ in self.named_parameters() if name.endswith("by_gauge"))
+
+    def inherited(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
+        """If the other run had fewer members, they are used in turn."""
+        by_member: dict[str, dict[str, Tensor]] = {}
+        for name, value in weights.items():
+            _, member, part = name.split(".", 2)
+            by_member.setdefault(member, {})[part] = value
+        sources = zip(range(len(self.members)), itertools.cycle(by_member.values()))
+        return {f"members.{member}.{part}": value for member, parts in sources for part, value in parts.items()}
 
     def needs(self) -> SampleSpec:
         config = self.config
@@ -114,20 +106,20 @@ class Routed(Model):
             ahead=self.shape.known_ahead,
             ahead_at="zones" if config.graph else "catchments",
             outages=config.outages,
-            least_stride=STRIDE,
             zones=self._zoning,
         )
 
     def forward(self, batch: Batch) -> Forecast:
         network = batch.network
-        outcome = self._run(batch)
-        corrected = outcome.corrected
-
-        in_m3s = [corrected.point, outcome.simulated_ahead[..., 1:], corrected.band_scale]
-        in_m3s = torch.cat([torch.stack(in_m3s), corrected.quantiles])
+        outcomes = self._run(batch)
+        in_m3s = []
+        for outcome in outcomes:
+            corrected = outcome.corrected
+            single = torch.stack([corrected.point, outcome.simulated_ahead[..., 1:], corrected.band_scale])
+            in_m3s.append(torch.cat([single, corrected.quantiles]))
         # (values, members, batch, issues, gauges, future), in units of the scaled flow
-        scaled = in_m3s.movedim(1, -2).unflatten(1, (-1, len(batch))) / network.flow_unit_m3s[:, None]
-        error_scale = corrected.error_scale.movedim(0, -2).unflatten(0, (-1, len(batch)))
+        scaled = torch.stack(in_m3s, 1).movedim(2, -2) / network.flow_unit_m3s[:, None]
+        error_scale = outcomes[0].corrected.error_scale.movedim(0, -2)  # it is the same in all
         together = scaled.mean(1).clamp(min=0) + network.no_flow[:, None]
         return Forecast(together[0], together[3:].movedim(0, -1), details=(scaled, error_scale))
 
@@ -137,109 +129,65 @@ class Routed(Model):
         points, simulated, band_scale, quantiles = scaled.split([1, 1, 1, len(QUANTILES)])
         no_flow = batch.network.no_flow[:, None]  # its size is the mean flow
         flow, target = batch.target - no_flow, batch.target.expand_as(points)
-        each = (
-            error(points + no_flow, target, scale)
-            + (points - flow).abs() * (RELATIVE_WEIGHT / ((flow.clamp(min=0) + no_flow.abs() / 10 + 0.01) * scale))
-            + PINBALL_WEIGHT * pinball((quantiles - flow) / (band_scale.detach() + 0.02 * scale))
-        )
         # Late leads are many and alike, and would outvote the first.
         lead_weight = torch.arange(1, self.shape.future + 1, device=scale.device) ** -0.5
-        each = each * (lead_weight / lead_weight.mean()) + SIMULATION_WEIGHT * error(simulated + no_flow, target)
-        return (each * batch.weight).sum() / self.config.members
+        lead_weight = lead_weight / lead_weight.mean()
+        each = error(points + no_flow, target, scale) * lead_weight
+        if self.training:  # one gauge with a drifting low flow would otherwise choose the best epoch
+            relative = (points - flow).abs() / ((flow.clamp(min=0) + no_flow.abs() / 10 + 0.01) * scale)
+            of_band = pinball((quantiles - flow) / (band_scale.detach() + 0.02 * scale))
+            each = each + (RELATIVE_WEIGHT * relative + PINBALL_WEIGHT * of_band) * lead_weight
+            each = each + SIMULATION_WEIGHT * error(simulated + no_flow, target)
+        return (each * batch.weight).sum() / len(self.members)
 
     def simulated(self, batch: Batch) -> Tensor:
         """(batch, steps, gauges) in m3/s, from the forcing alone."""
-        return self._run(batch).simulated_past.unflatten(1, (-1, len(batch))).mean(1).permute(1, 2, 0)
+        return torch.stack([outcome.simulated_past for outcome in self._run(batch)]).mean(0).permute(1, 2, 0)
 
     @property
     def knows_the_river(self) -> bool:
         return self.config.graph
 
     def at_nodes(self, batch: Batch, nodes: Tensor) -> Tensor:
-        outcome = self._run(batch)
-        reaches, water = batch.network.derived(Reaches, self._zoning), outcome.water
-        river = batch.network.derived(River, self._zoning)
-        zones = torch.arange(len(reaches.owner), device=nodes.device)
-        target, source = river.within_gauges
-        local = water.arriving(source, target, zones)[1]
-        own_land = water.arriving(zones, zones, zones)[1]
-
-        # Each gauge's hydrograph, as observed and then as forecast, runs on to the next gauge.
-        evidence, forecast = outcome.evidence, outcome.corrected.point.clamp(min=0)
-        so_far = (outcome.simulated_past + evidence.from_above + evidence.own_error).clamp(min=0)
-        gauge, zone = river.zones.source, river.zones.site
-        pairs = torch.arange(len(gauge), device=nodes.device)
-        kernels = water.kernels.from_outlet(reaches.gauge_zone[gauge], zone)
-        in_transit = route_ahead(so_far, forecast, batch.issued, kernels, gauge, pairs, len(pairs))[1].clamp(min=0)
-
-        def mean(by_member: Tensor) -> Tensor:
-            return by_member.unflatten(1, (self.config.members, len(batch))).mean(1).double()
-
-        at_gauges = mean(outcome.corrected.point).clamp(min=0)
-        flow = river.flow(nodes, at_gauges, mean(local[..., 1:]), mean(in_transit), mean(own_land[..., 1:]))
-        return flow.movedim(0, 2).to(forecast.dtype)
+        reaches, river = batch.network.derived(Reaches, self._zoning), batch.network.derived(River, self._zoning)
+        by_member = [outcome.at_zones(reaches, river) for outcome in self._run(batch)]
+        at_gauges, *at_zones = (torch.stack(each).mean(0).double() for each in zip(*by_member, strict=True))
+        return river.flow(nodes, at_gauges.clamp(min=0), *at_zones).movedim(0, 2).to(batch.forcing.dtype)
 
     def travel_hours(self, network: Network) -> Tensor:
         reaches = network.derived(Reaches, self._zoning)
-        channel = self.routing(reaches, self._places(reaches), network.has_record)
-        return channel.steps_to_outlet(reaches, network.to_outlet_km) * self.shape.step_s / 3600
+        mean_weather = reaches.mean_forcing.index_select(1, self.weather_columns)
+        steps = [cast(Member, member).steps_to_outlet(network, reaches, mean_weather) for member in self.members]
+        return torch.stack(steps).mean(0) * self.shape.step_s / 3600
 
-    def _places(self, reaches: Reaches) -> Tensor:
-        return self.places(reaches, reaches.mean_forcing.index_select(1, self.weather_columns))
-
-    def _run(self, batch: Batch) -> Outcome:
+    def _run(self, batch: Batch) -> list[Outcome]:
         with torch.autocast(batch.forcing.device.type, enabled=False):  # bf16 would round a forecast to two digits
-            return self._in_full_precision(batch)
+            inputs = self._inputs(batch)
+            return [member(inputs) for member in self.members]
 
-    def _in_full_precision(self, batch: Batch) -> Outcome:
-        network, shape, members = batch.network, self.shape, self.config.members
+    def _inputs(self, batch: Batch) -> Inputs:
+        network, shape = batch.network, self.shape
         reaches = network.derived(Reaches, self._zoning)
-        links = network.derived(Links, self._zoning)
-        gauge_zone, issued = reaches.gauge_zone, batch.issued
-        # A Fourier transform spreads its rounding over all steps. In float64, no forecast can tell.
-        precision = batch.forcing.dtype if self.training else torch.float64
-
-        def for_members(series: Tensor) -> Tensor:
-            return torch.cat([series] * members, 1) if members > 1 else series
-
-        known = torch.cat([batch.forcing[..., : len(shape.known_ahead)], batch.ahead], 1).permute(2, 0, 1, 3)
+        known_channels = len(shape.known_ahead)
+        known = torch.cat([batch.forcing[..., :known_channels], batch.ahead], 1).permute(2, 0, 1, 3)
         rain_mm = ((known[..., 0] - shape.no_rain) * self._units[0]).clamp(min=0)
-        weather = known.index_select(-1, self.weather_columns) if shape.inflows else known
-
-        general = self._places(reaches)
-        is_familiar = self._familiar_gauges(batch)
-        place = general[:, None] + (self.by_gauge[:, None] * is_familiar[..., None])[reaches.owner]
-        rain = rain_mm * (DAY_S / shape.step_s / UNIT_MM_PER_DAY)
-        depths, states = zip(*(member(weather, rain, place, precision) for member in self.members), strict=True)
-        depth = torch.cat(depths, 1)
-        low_flow = depth / (1 + depth / self.log_flood_runoff.exp())
-        runoff = torch.stack([low_flow, depth - low_flow], 2) * (M3S_PER_KM2 * reaches.area_km2.view(-1, 1, 1, 1))
-
-        channel = self.routing(reaches, general, network.has_record)
-        kernels = Kernels(channel, reaches, self.routing.taps(reaches), precision)
-        known_inflow = self._inflow_m3s(known, range(len(shape.known_ahead)))
-        observed_inflow = self._inflow_m3s(
-            batch.forcing.permute(2, 0, 1, 3), range(len(shape.known_ahead), len(shape.channels))
+        rain_ahead_mm = from_each_issue(rain_mm[reaches.gauge_zone], batch.issued, shape.future)[..., 1:]
+        so_far = batch.forcing.permute(2, 0, 1, 3)
+        return Inputs(
+            reaches=reaches,
+            links=network.derived(Links, self._zoning),
+            mean_weather=reaches.mean_forcing.index_select(1, self.weather_columns),
+            weather=known.index_select(-1, self.weather_columns) if shape.inflows else known,
+            rain=rain_mm * (DAY_S / shape.step_s / UNIT_MM_PER_DAY),
+            rain_to_come_mm=rain_ahead_mm.cumsum(-1),
+            known_inflow=self._inflow_m3s(known, range(known_channels)),
+            observed_inflow=self._inflow_m3s(so_far, range(known_channels, len(shape.channels))),
+            flow=((batch.discharge - network.no_flow) * network.flow_unit_m3s).permute(2, 0, 1),
+            observed=batch.observed.permute(2, 0, 1),
+            has_record=network.has_record,
+            is_familiar=self._familiar_gauges(batch),
+            issued=batch.issued,
         )
-        water = Water(runoff, known_inflow, observed_inflow, kernels, issued, shape.future)
-        gauge, zone = reaches.to_gauges
-        past, ahead = water.arriving(zone, gauge, gauge_zone)
-
-        flow = for_members(((batch.discharge - network.no_flow) * network.flow_unit_m3s).permute(2, 0, 1))
-        observed = for_members(batch.observed.permute(2, 0, 1))
-        usual = M3S_PER_KM2 * reaches.drained_km2[gauge_zone].view(-1, 1, 1)
-        between = kernels.from_outlet(gauge_zone[links.upper], gauge_zone[links.lower])
-        evidence = self.assimilation(past, flow, observed, usual, general[gauge_zone], links, between)
-
-        size = (usual.log() / 2 - 1.5).expand(-1, len(batch), 1)
-        of_gauge = for_members(torch.cat([place[gauge_zone], is_familiar[..., None], size], -1))
-        state = torch.cat([own.index_select(0, gauge_zone) for own in states], 1)
-        description = torch.cat(
-            [state.index_select(2, issued), of_gauge[:, :, None].expand(-1, -1, len(issued), -1)], -1
-        )
-        rain_to_come_mm = for_members(from_each_issue(rain_mm[gauge_zone], issued, shape.future)[..., 1:].cumsum(-1))
-        corrected = self.head(evidence, ahead, rain_to_come_mm, state, description, usual, issued, links, between)
-        return Outcome(water, past, ahead, evidence, corrected)
 
     def _familiar_gauges(self, batch: Batch) -> Tensor:
         """(gauges, batch): whose own weights are used. Training treats most gauges that it hides as never gauged."""
@@ -252,6 +200,6 @@ class Routed(Model):
         return has_record & ~(is_drawn & (batch.observed.sum(1).T == 0))
 
     def _inflow_m3s(self, forcing: Tensor, columns: range) -> Tensor | None:
-        """The sum of the inflows among some columns, once for each member."""
+        """The sum of the inflows among some columns."""
         each = [forcing[..., at] * self._units[at] for at in columns if at in self._zoning.inflow_columns]
-        return torch.stack(each).sum(0).repeat(1, self.config.members, 1) if each else None
+        return torch.stack(each).sum(0) if each else None

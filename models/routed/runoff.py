@@ -9,8 +9,12 @@ from models.routed.reaches import Reaches
 
 # Rain and runoff are counted in this unit, which is of the order of a humid catchment's runoff.
 UNIT_MM_PER_DAY = 3.0
+DAY_S = 86_400
+M3S_PER_KM2 = UNIT_MM_PER_DAY * 1000 / DAY_S  # of one unit of runoff
 PLACE_WIDTH = 16
 INPUT_WIDTH = 24
+# A catchment turns from dry to wet within one storm, so the shares must answer sharply to the state.
+SHARE_STEEPNESS = 4
 # The time constants of the linear stores that carry the rain's shares.
 STORE_STEPS = (0.4, 1.5, 4, 12, 36, 108)
 
@@ -61,7 +65,7 @@ class Runoff(nn.Module):
         `weather` is (zones, batch, steps, channels), `rain` (zones, batch, steps) and `place` (zones, batch, width).
         """
         inputs = self.weather(weather) + self.rain * rain.log1p()[..., None] + self.place(place)[:, :, None]
-        state = self.lstm(inputs.flatten(0, 1))[0].unflatten(0, rain.shape[:2])
+        state = self.lstm(inputs.flatten(0, 1) / 2)[0].unflatten(0, rain.shape[:2])
         # The same features are dropped all along a chunk, or the runoff would flicker. None is dropped for the shares:
         # they are convex in the state, and would come out larger in training than afterwards.
         kept = nn.functional.dropout(state.new_ones(*rain.shape[:2], 1, state.shape[-1]), self.dropout, self.training)
@@ -69,5 +73,5 @@ class Runoff(nn.Module):
         log_gain, offsets = self.offsets(place)[..., None].tensor_split([1], 2)
         slow, shares = ((self.out.weight * kept) @ state.mT + self.out.bias[:, None] + offsets).tensor_split([1], 2)
         # Before training, each store gets 8% of the rain.
-        quick = store_outflow((shares - 2.5).sigmoid() * rain[:, :, None], self.store_steps.to(precision))
+        quick = store_outflow((SHARE_STEEPNESS * shares - 2.5).sigmoid() * rain[:, :, None], self.store_steps.to(precision))
         return log_gain[:, :, 0].exp() * (nn.functional.softplus(2 * slow[:, :, 0] - 1) + quick.clamp(min=0)), state

@@ -11,7 +11,7 @@ from models.routed.routing import Kernels
 
 @dataclass(frozen=True)
 class Water:
-    """What enters the river in each zone, in m3/s. The members lie side by side in the batch."""
+    """What enters the river in each zone, in m3/s."""
 
     runoff: Tensor  # (zones, batch, 2, steps and future) as low flow and as flood
     known_inflow: Tensor | None  # (zones, batch, steps and future)

@@ -108,7 +108,7 @@ def random_model(settings: ModelSettings, network: Network, window: Window) -> M
 def random_batch(model: Model, network: Network, samples: int) -> Batch:
     """Of the shapes that training would give the model."""
     spec, shape = model.needs(), model.shape
-    layout = Layout(spec.history, spec.issues, shape.future, spec.least_stride)
+    layout = Layout(spec.history, spec.issues, shape.future)
     issued = layout.issue_offsets(thinned=True) - layout.first_step(np.array(0))
     gauges, nodes = network.catchments.shape
     places = {"nodes": nodes, "catchments": gauges, "gauge_nodes": gauges}

@@ -15,7 +15,6 @@ class Layout:
     history: int  # steps read up to and with the first issue time
     issues: int
     future: int
-    least_stride: int = 1
 
     @property
     def steps(self) -> int:
@@ -27,7 +26,7 @@ class Layout:
 
     def issue_offsets(self, thinned: bool) -> np.ndarray:
         """The issue times, counted from the sample's index. Training and validation take them `thinned`."""
-        stride = max(self.least_stride, self.future // ISSUES_PER_HORIZON) if thinned else 1
+        stride = max(1, self.future // ISSUES_PER_HORIZON) if thinned else 1
         return np.arange(0, self.issues, stride) - self.issues // 2
 
     def sample_of(self, issue_steps: np.ndarray) -> np.ndarray:

@@ -31,7 +31,7 @@ class ReadyModel:
 
     @property
     def layout(self) -> Layout:
-        return Layout(self.spec.history, self.spec.issues, self.model.shape.future, self.spec.least_stride)
+        return Layout(self.spec.history, self.spec.issues, self.model.shape.future)
 
     @cached_property
     def channels(self) -> Channels:

@@ -33,7 +33,7 @@ def take_weights(model: Model, graph: BasinGraph, source: Checkpoint) -> str:
     weights = model.state_dict()
     taken = {
         name: value
-        for name, value in source.model.items()
+        for name, value in model.inherited(source.model).items()
         if name in weights and weights[name].shape == value.shape and not f"{name}.".startswith(tied)
     }
     model.load_state_dict(taken, strict=False)

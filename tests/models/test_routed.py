@@ -17,6 +17,7 @@ from tests.models.cases import batch_of, model_of, network_of, shaken
 
 FUTURE = 6
 SEEDS = pytest.mark.parametrize("seed", range(8))
+RAIN_ONLY = {"channels": ("rain",), "known_ahead": ("rain",)}
 INFLOWS = {"channels": ("rain", "planned", "measured"), "known_ahead": ("rain", "planned")}
 
 
@@ -51,6 +52,12 @@ def all_nodes(model, batch):
     return model.at_nodes(batch, torch.arange(len(batch.network.downstream)))
 
 
+def without_corrections(model):
+    for member in model.members:
+        for parameter in member.head.out.parameters():
+            parameter.zero_()
+
+
 @pytest.fixture(autouse=True)
 def no_gradients():
     with torch.no_grad():
@@ -61,8 +68,9 @@ def no_gradients():
 def test_routing_conserves_water_and_is_causal(seed):
     model, batch = case(seed)
     reaches = Reaches(batch.network, Zoning(400, True))
-    channel = model.routing(reaches, torch.randn(len(reaches.owner), 16), batch.network.has_record)
-    taps = model.routing.taps(reaches)
+    routing = model.members[0].routing
+    channel = routing(reaches, torch.randn(len(reaches.owner), 16), batch.network.has_record)
+    taps = routing.taps(reaches)
     gauge, zone = reaches.to_gauges
     kernels = Kernels(channel, reaches, taps, torch.float32).from_land(zone, reaches.gauge_zone[gauge])
     runoff = torch.zeros(len(reaches.owner), 1, 2, 50 + taps)
@@ -88,7 +96,8 @@ def test_routing_ahead_of_an_issue_time_is_the_same_convolution():
 def test_more_rain_never_means_less_volume(seed):
     """With the runoff network's first weights. Others can break this, so tests/pipeline checks a trained one too."""
     model, batch = case(seed)
-    model.members = type(model)(model.config, model.shape).members.eval()
+    for member, fresh in zip(model.members, type(model)(model.config, model.shape).members, strict=True):
+        member.runoff = fresh.runoff.eval()
     volumes = []
     for factor in (0, 0.5, 1, 2, 10, 100):
         forcing = batch.forcing * torch.tensor([factor, 1])
@@ -111,11 +120,10 @@ def test_steady_flow_adds_up_at_confluences(seed):
     """Each node passes on all that arrives, and adds its own land's runoff."""
     model, batch = case(seed, warm_up=600)
     for member in model.members:  # runoff that does not change with time
-        member.out.weight.zero_()
+        member.runoff.out.weight.zero_()
     network = batch.network
     batch = replace(batch, forcing=0 * batch.forcing, ahead=0 * batch.ahead, observed=0 * batch.observed)
-    for parameter in model.head.out.parameters():
-        parameter.zero_()
+    without_corrections(model)
     flow = all_nodes(model, batch)[0, -1, :, -1]
     drains = network.downstream >= 0
     added = flow - torch.zeros_like(flow).index_add(0, network.downstream[drains], flow[drains])
@@ -145,8 +153,7 @@ def test_an_inflow_enters_at_its_node_and_arrives_whole(column):
     network = network_of([2, 2, 3, 4, -1], [4], [-1], [9.0, 9, 6, 3, 0])
     network = replace(network, mean_forcing=torch.zeros(5, 3).index_fill(0, torch.tensor(2), 1))
     model, batch = case(0, network, INFLOWS | {"inflows": ("planned", "measured")})
-    for parameter in model.head.out.parameters():
-        parameter.zero_()
+    without_corrections(model)
     batch = replace(batch, observed=0 * batch.observed)
     batch.forcing[..., 1:] = batch.ahead[..., 1:] = 0
     fed = batch.map(torch.clone)
@@ -180,7 +187,7 @@ def test_samples_stay_apart_and_quantiles_ascend(seed):
 
 
 def test_travel_time_grows_upstream():
-    model, batch = case(0, random_basin(300, 4), {"channels": ("rain",), "known_ahead": ("rain",)})
+    model, batch = case(0, random_basin(300, 4), RAIN_ONLY)
     hours, downstream = model.travel_hours(batch.network), batch.network.downstream
     assert (hours[downstream < 0] == 0).all()
     assert (hours[downstream >= 0] > 0).all()
@@ -207,6 +214,14 @@ def test_the_count_of_operator_calls_depends_on_neither_the_chunk_nor_the_depth(
         return counted.count
 
     assert max(calls(4, 600), calls(300, 120)) < 1.01 * calls(4, 120)
+
+
+def test_on_a_smaller_basin_every_member_starts_from_trained_weights():
+    many, few = (case(0, random_basin(900, gauges), RAIN_ONLY, members=None)[0] for gauges in (16, 2))
+    assert (len(many.members), len(few.members)) == (2, 5)
+    inherited = few.inherited(many.state_dict())
+    assert inherited.keys() == few.state_dict().keys()
+    assert inherited["members.3.head.out.weight"].equal(many.members[1].head.out.weight)
 
 
 def test_logarithms_of_flow_are_refused():
