@@ -45,7 +45,7 @@ window: {past: 6, future: 4}
 QUICK = ("device=cpu", "train.epochs=2", "train.epoch_steps=6", "train.val_windows=15")
 TRUSTED = "basin.trust={spikes: [all], shifts: [all], balance: [all], timing: [all]}"  # for made-up records
 STREAM = ("model=hydrogat_stream", "model.warm_up=30", "model.chunk=16", "model.members=2", "model.width=8")
-RIVER = ("model=routed", "model.warm_up=30", "model.chunk=64", "model.width=8")
+RIVER = ("model=routed", "model.warm_up=30", "model.chunk=64", "model.width=8", "model.members=2")
 
 
 def need(available, reason):

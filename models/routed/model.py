@@ -69,8 +69,8 @@ class Routed(Model):
                 "loss": "huber",
                 "scaling": "standard",
                 "lr": 0.008,
-                "weight_decay": 0.03,
-                "clip_norm": 1,
+                "weight_decay": 0.15,
+                "clip_norm": 0.5,
             }
         }
     }

@@ -26,6 +26,8 @@ LEAST_TAPS = 128
 MOST_TAPS = 4096
 # Weights that belong to one gauge get few gradients, so they move this much faster.
 OWN_PACE = 3
+# The shared ones move slower, since they also set the reaches that no gauge checks.
+SHARED_PACE = 0.3
 # Of each zone: 4 numbers for each leg, and 2 for the store.
 LEARNED = 10
 
@@ -108,7 +110,7 @@ class Routing(nn.Module):
         leaving, arriving = (self.by_gauge * (OWN_PACE * has_record[:, None, None]))[reaches.owner].unbind(1)
         is_of_reach = torch.arange(LEARNED, device=place.device) >= 4
         own = leaving * (reaches.is_gauge[:, None] | ~is_of_reach) + arriving[below] * is_of_reach
-        learned = self.from_place(torch.cat([place, place[below], size / 2], -1)) + own
+        learned = SHARED_PACE * self.from_place(torch.cat([place, place[below], size / 2], -1)) + own
         of_legs, stored, store_time = learned.split([8, 1, 1], 1)
         # Logarithms of factors on the usual values. That of a flood adds to that of low flow.
         travel, spread = of_legs.reshape(-1, 2, 2, 2).cumsum(-1).clamp(-3, 3).exp().unbind(2)

@@ -14,7 +14,7 @@ M3S_PER_KM2 = UNIT_MM_PER_DAY * 1000 / DAY_S  # of one unit of runoff
 PLACE_WIDTH = 16
 INPUT_WIDTH = 24
 # A catchment turns from dry to wet within one storm, so the shares must answer sharply to the state.
-SHARE_STEEPNESS = 4
+SHARE_STEEPNESS = 2
 # The time constants of the linear stores that carry the rain's shares.
 STORE_STEPS = (0.4, 1.5, 4, 12, 36, 108)
 
@@ -73,5 +73,7 @@ class Runoff(nn.Module):
         log_gain, offsets = self.offsets(place)[..., None].tensor_split([1], 2)
         slow, shares = ((self.out.weight * kept) @ state.mT + self.out.bias[:, None] + offsets).tensor_split([1], 2)
         # Before training, each store gets 8% of the rain.
-        quick = store_outflow((SHARE_STEEPNESS * shares - 2.5).sigmoid() * rain[:, :, None], self.store_steps.to(precision))
+        quick = store_outflow(
+            (SHARE_STEEPNESS * shares - 2.5).sigmoid() * rain[:, :, None], self.store_steps.to(precision)
+        )
         return log_gain[:, :, 0].exp() * (nn.functional.softplus(2 * slow[:, :, 0] - 1) + quick.clamp(min=0)), state

@@ -22,7 +22,7 @@ class Train(Section):
     order: Literal["random", "sequential"] = "random"
     """Order of the windows within a lane."""
     batch: int | None = Field(default=None, gt=0, le=MOST_BATCH)
-    """Global batch, a multiple of the ranks; by default 8 (less for many gauges if epoch_steps=auto), or more."""
+    """Global batch, a multiple of the ranks; by default 8, or 1 to 4 if epoch_steps=auto, or more."""
     micro_batch: PositiveInt | None = None
     """Most samples in one pass; by default what a trial pass shows to fit the device."""
     loss: str = Field(default="mse", json_schema_extra={"enum": list(LOSSES)})

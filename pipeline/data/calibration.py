@@ -6,7 +6,9 @@ from torch import Tensor
 
 from models import QUANTILES
 
-STRETCHES = np.geomspace(0.7, 4, 19)
+STRETCHES = np.geomspace(0.4, 4, 25)
+# What the basin's mean gauge counts, beside a gauge's own record.
+WEIGHT_OF_BASIN = 0.2
 MEDIAN = len(QUANTILES) // 2
 
 
@@ -19,8 +21,8 @@ def covered_counts(quantiles: Tensor, target: Tensor, weight: Tensor) -> Tensor:
 
 
 def fit_stretch(counts: np.ndarray) -> Tensor:
-    """(gauges, future). The basin's mean gauge counts as much as a gauge's own record, which may be short or empty."""
-    counts = counts + counts.mean(0)
+    """(gauges, future). A gauge with a short or empty record leans on the others."""
+    counts = counts + WEIGHT_OF_BASIN * counts.mean(0)
     coverage = counts[..., :-1] / counts[..., -1:].clip(1e-9)
     wanted = QUANTILES[-1] - QUANTILES[0]
     stretch = np.apply_along_axis(lambda by_stretch: np.interp(wanted, by_stretch, STRETCHES), -1, coverage)

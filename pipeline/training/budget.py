@@ -10,10 +10,11 @@ from pipeline.errors import InputError
 
 PAPER_BATCH_PER_RANK = 8
 USUAL_BATCH = 8
-# Under train.epoch_steps=auto, a batch needs no more samples than give so many gauges' series.
-SERIES_PER_BATCH = 96
-# Under it, an epoch has this many steps for each root of the count of observations.
-STEPS_PER_ROOT = 0.3
+# Under train.epoch_steps=auto, more steps help more than a larger batch. It has as many samples as give so many series.
+SERIES_PER_BATCH = 25
+MOST_AUTO_BATCH = 4
+# An epoch then has this many steps for each fourth root of the count of observations.
+STEPS_PER_ROOT = 14
 LEAST_STEPS = 20
 MOST_STEPS = 1000
 
@@ -22,7 +23,7 @@ def settle_batch(settings: Settings, gauges: int, ranks: int, stored: int | None
     """The given batch, else the one that the run began with, else a default that suits the basin and the ranks."""
     least = USUAL_BATCH
     if settings.train.epoch_steps == "auto":
-        least = min(USUAL_BATCH, math.ceil(SERIES_PER_BATCH / gauges))
+        least = min(MOST_AUTO_BATCH, math.ceil(SERIES_PER_BATCH / gauges))
     per_rank = PAPER_BATCH_PER_RANK if settings.recipe == "paper" else math.ceil(least / ranks)
     batch = settings.train.batch or stored or ranks * per_rank
     if batch % ranks:
@@ -38,4 +39,4 @@ def steps_per_epoch(train: Train, discharge: np.ndarray) -> int | None:
     if train.epoch_steps != "auto":
         return train.epoch_steps
     observations = np.count_nonzero(~np.isnan(discharge))
-    return min(MOST_STEPS, max(LEAST_STEPS, round(STEPS_PER_ROOT * math.sqrt(observations))))
+    return min(MOST_STEPS, max(LEAST_STEPS, round(STEPS_PER_ROOT * observations**0.25)))

@@ -18,12 +18,12 @@ for size in crb dsmrb; do
     run pipeline.bench device=cuda model=hydrogat size=$size runs=20 "${fast[@]}"
     run pipeline.bench device=cuda model=hydrogat size=$size runs=20 baseline=false
 done
-for model in pestgcn hydrogat_stream; do
+for model in pestgcn hydrogat_stream routed; do
     run pipeline.bench device=cuda model=$model
     run pipeline.bench device=cuda model=$model "${fast[@]}"
 done
 for size in crb crb_x10 100k; do
-    for model in hydrogat hydrogat_stream; do
+    for model in hydrogat hydrogat_stream routed; do
         run pipeline.bench device=cuda model=$model size=$size batch=1 baseline=false
         run pipeline.bench device=cuda model=$model size=$size batch=1 baseline=false "${fast[@]}"
     done

@@ -29,6 +29,6 @@ def test_a_gauge_leans_on_the_others_and_an_empty_one_takes_theirs():
     assert 1 < low < empty < high < 2
 
 
-@pytest.mark.parametrize(("spread", "weight", "stretch"), [(0, 1, 0.7), (100, 1, 4), (2, 0, 1)])
+@pytest.mark.parametrize(("spread", "weight", "stretch"), [(0, 1, 0.4), (100, 1, 4), (2, 0, 1)])
 def test_the_stretch_has_limits_and_needs_observations(spread, weight, stretch):
     np.testing.assert_allclose(fitted(spread, weight)[0], stretch, rtol=1e-6)
