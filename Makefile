@@ -18,7 +18,7 @@ venv: .venv/.installed
 demo: venv
 	$(BIN)/python -m pipeline.simulate basin=demo
 	$(BIN)/python -m pipeline.preprocess basin=demo
-	$(BIN)/python -m pipeline.train basin=demo train.epochs=12
+	$(BIN)/python -m pipeline.train basin=demo
 	$(BIN)/python -m pipeline.evaluate basin=demo
 
 # numba, as it starts, would hand torch all cores again, and two workers that spin on them are 30 times slower.

@@ -28,7 +28,7 @@ REGISTRY = {
     "gcrnn": "models.baselines.gcrnn:Gcrnn",
     "stgcn_wave": "models.baselines.stgcn_wave:StgcnWave",
 }
-DEFAULT_MODEL = "hydrogat_stream"
+DEFAULT_MODEL = "routed"
 # The default of recipe=paper, and of the scaling report, since it is this model that needs many GPUs.
 PAPER_MODEL = "hydrogat"
 

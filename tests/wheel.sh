@@ -25,8 +25,8 @@ brief=(basin=demo device=cpu train.epochs=1 train.epoch_steps=3)
 for command in simulate preprocess train evaluate; do
     python -m pipeline.$command "${brief[@]}"
 done
-test -s out/demo/runs/hydrogat_stream/report.html
+test -s out/demo/runs/routed/report.html
 
 echo "raise SystemExit('the wrong models.py')" > models.py
 thalweg train "${brief[@]}" model=lstm launcher=local tasks_per_node=2
-thalweg forecast basin=demo run=hydrogat_stream issue_time=2021-06-01T00:00
+thalweg forecast basin=demo run=routed issue_time=2021-06-01T00:00

@@ -26,11 +26,11 @@ def test_a_real_basin_runs_through_all_three_commands(real_data, tmp_path, name,
     )
     pd.testing.assert_frame_equal(found[["id", "downstream_id"]], stated[["id", "downstream_id"]])
     np.testing.assert_allclose(found.area_km2, stated.area_km2, rtol=0.25)
-    forecasts = xr.load_dataset(tmp_path / name / "runs/hydrogat_stream/forecasts.nc").discharge
+    forecasts = xr.load_dataset(tmp_path / name / "runs/routed/forecasts.nc").discharge
     assert forecasts.shape == (issue_times, len(stated), leads)
     assert np.isfinite(forecasts).all()
     if name == "posina":  # computed independently of Thalweg
-        scores = pd.read_csv(tmp_path / name / "runs/hydrogat_stream/scores.csv").set_index(["gauge", "lead"]).loc[202]
+        scores = pd.read_csv(tmp_path / name / "runs/routed/scores.csv").set_index(["gauge", "lead"]).loc[202]
         np.testing.assert_allclose(scores.persistence_nse[[1, 24, 48, 72]], [0.995, 0.676, 0.315, 0.014], atol=2e-3)
         record = pd.read_csv(real_data / "posina/discharge.csv", index_col=0, parse_dates=True).tz_localize(None)["202"]
         for lead in (1, 6, 24, 72):

@@ -73,3 +73,16 @@ def test_a_stored_warm_state_is_the_one_that_the_stored_shards_give():
     model = Replay(prepared).after(warm.step)
     assert warm.made_for == model.made_for(prepared.graph.fingerprint, ["rain"])
     np.testing.assert_allclose(warm.state.storage_mm, model.state.storage_mm, rtol=1e-6)
+
+
+def test_a_routed_run_of_version_3_gives_the_same_forecasts_and_goes_on(tmp_path):
+    site, stored = stored_site(tmp_path, "v3_table"), STORED / "v3_routed"
+    run = site.root / "out/table/runs/routed"
+    run.mkdir(parents=True)
+    for copy in ("last.pt", "best.pt"):
+        shutil.copy(stored / "last.pt", run / copy)
+    site.call("evaluate", "device=cpu", "model=routed")
+    assert_same_forecasts(run / "forecasts.nc", stored / "forecasts.nc")
+    sizes = ("model.width=4", "model.members=1", "model.warm_up=30", "model.chunk=16", "model.physics=false")
+    site.call("train", "device=cpu", "train.epochs=2", "train.epoch_steps=8", "model=routed", *sizes)
+    assert pd.read_csv(run / "history.csv").epoch.tolist() == [1, 2]
