@@ -33,7 +33,7 @@ class ModelSettings(BaseModel):
     forcing: tuple[str, ...] | None = None
     """Forcings and inflows that the model reads besides rain; by default all of the basin's."""
     physics: bool = False
-    """Also read the runoff model's channels."""
+    """Also read the runoff model's channels; some models have another default."""
 
     @property
     def short_name(self) -> str:

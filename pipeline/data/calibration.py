@@ -10,10 +10,14 @@ STRETCHES = np.geomspace(0.4, 4, 25)
 # What the basin's mean gauge counts, beside a gauge's own record.
 WEIGHT_OF_BASIN = 0.2
 MEDIAN = len(QUANTILES) // 2
+ROUNDING = 1e-5  # of the scaled flow
 
 
-def covered_counts(quantiles: Tensor, target: Tensor, weight: Tensor) -> Tensor:
+def covered_counts(quantiles: Tensor, target: Tensor, weight: Tensor, no_flow: Tensor) -> Tensor:
     """(gauges, future, STRETCHES and one more): how many targets each stretched band holds, and how many there are."""
+    # Any band holds a dry river that was forecast dry. Counting that would shrink the band for the days when it flows.
+    is_dry = target.maximum(quantiles[..., MEDIAN]) <= no_flow[:, None] + ROUNDING
+    weight = weight * ~is_dry
     miss = target - quantiles[..., MEDIAN]
     reach = torch.where(miss > 0, quantiles[..., -1], quantiles[..., 0]) - quantiles[..., MEDIAN]
     inside = [weight * (miss.abs() <= stretch * reach.abs()) for stretch in STRETCHES.tolist()]

@@ -26,6 +26,12 @@ def settle_batch(settings: Settings, gauges: int, ranks: int, stored: int | None
         least = min(MOST_AUTO_BATCH, math.ceil(SERIES_PER_BATCH / gauges))
     per_rank = PAPER_BATCH_PER_RANK if settings.recipe == "paper" else math.ceil(least / ranks)
     batch = settings.train.batch or stored or ranks * per_rank
+    if batch == stored and batch % ranks:
+        raise InputError(
+            f"{settings.run_folder}: began with a batch of {batch}, which {ranks} ranks cannot share. Resume it on a "
+            f"count of ranks that divides {batch}, or go on from its weights with run=NAME "
+            f"train.start_from={settings.run_folder}"
+        )
     if batch % ranks:
         raise InputError(
             f"train.batch={batch}: the global batch must be a multiple of the {ranks} ranks, "

@@ -190,7 +190,7 @@ class Trainer:
             loss += model.loss(forecast, batch, plan.error).item()
             targets += batch.weight.sum().item()
             if forecast.quantiles is not None:
-                covered += covered_counts(forecast.quantiles, batch.target, batch.weight)
+                covered += covered_counts(forecast.quantiles, batch.target, batch.weight, batch.network.no_flow)
         loss, targets, stop_votes = group.sum([loss, targets, stop.received])
         if not math.isfinite(loss):
             raise ClusterError("non-finite validation loss; checkpoints are intact; try a lower train.lr")

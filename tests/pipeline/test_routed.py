@@ -34,6 +34,13 @@ def test_raising_the_epochs_goes_on_from_a_finished_run(river):
         river.call("train", *QUICK, *RIVER, "run=r")
 
 
+def test_a_run_whose_batch_the_ranks_cannot_share_names_a_way_on(river):
+    on_three = (*QUICK, *RIVER, "launcher=slurm", "dry_run=true", "nodes=3")
+    with pytest.raises(InputError, match=r"began with a batch of 8, .* train\.start_from=") as refusal:
+        river.call("train", *on_three, "run=r")
+    river.call("train", *on_three, "run=more", str(refusal.value).split()[-1])
+
+
 def test_in_a_trained_model_more_rain_means_more_volume(river):
     trainer = river.trainer(*QUICK, *RIVER, "train.epoch_steps=40", "train.epochs=1")
     for batch in trainer.batches(0):

@@ -12,7 +12,7 @@ BAND = np.broadcast_to(ndtri(QUANTILES), (4000, 3, 2, 5))
 def fitted(spread, weight=1.0):
     """A standard normal band, and targets (gauges, leads) of another spread."""
     target = torch.tensor(np.random.default_rng(0).normal(size=BAND.shape[:3]) * spread)[None]
-    counts = covered_counts(torch.tensor(BAND)[None], target, torch.ones_like(target) * weight)
+    counts = covered_counts(torch.tensor(BAND)[None], target, torch.ones_like(target) * weight, torch.full((3,), -1e3))
     return fit_stretch(counts.numpy()), target[0]
 
 
@@ -22,6 +22,14 @@ def test_each_leads_band_comes_to_cover_nine_tenths():
     band = stretched(BAND, stretch)
     np.testing.assert_allclose(((band[..., 0] < target.numpy()) & (target.numpy() < band[..., -1])).mean(0), 0.9, 0.02)
     assert np.diff(band).min() > 0
+
+
+def test_dry_spells_do_not_shrink_the_band():
+    band = torch.tensor(BAND)[None] + 10
+    target = torch.tensor(np.random.default_rng(0).normal(10, size=BAND.shape[:3]))[None]
+    band[:, 1000:] = target[:, 1000:] = 0
+    counts = covered_counts(band, target, torch.ones_like(target), no_flow=torch.zeros(3))
+    np.testing.assert_allclose(fit_stretch(counts.numpy()), 1, rtol=0.07)
 
 
 def test_a_gauge_leans_on_the_others_and_an_empty_one_takes_theirs():
