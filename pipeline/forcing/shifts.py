@@ -28,6 +28,7 @@ DRY_MM = 5
 STEADY_READINGS = 5
 STEADY_FACTOR = 3
 CALM_FACTOR = 1.5
+SUDDEN_HOURS = 3  # in a longer step or gap, a flood can reach its flat peak unseen
 # A step lasts if the medians of a day, or of so many readings, on each side keep this share of it.
 LASTING_READINGS = 30
 LASTING_SHARE = 0.25
@@ -115,7 +116,8 @@ def _lasting_steps(flow_m3s: np.ndarray, gauge: int, trickle_m3s: float, supply:
         is_calm = all(_starts_steady(side, CALM_FACTOR) for side in (before, after)) and factor > LEAST_DAILY_FACTOR
         is_dry = supply.recent_rain_mm(gauge, step_s)[rows[position]] < DRY_MM
         # A day of melt needs no rain, and a day's storm can lift a swamp from one calm level to another. No hour can.
-        is_unexplained = (is_calm and is_dry) if step_s == DAY_S else (is_calm or is_dry)
+        hours_apart = (rows[position] - rows[position - 1]) * step_s / 3600
+        is_unexplained = (is_calm or is_dry) if hours_apart <= SUDDEN_HOURS else (is_calm and is_dry)
         if factor < 1 or is_unexplained or _stays_above_record(readings, position, steps_per_day):
             shifts.append(Shift(int(rows[position]), gauge, factor))
     return shifts

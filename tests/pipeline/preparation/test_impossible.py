@@ -170,6 +170,17 @@ def test_the_iguacus_flood_passes_whole_and_a_year_with_a_third_of_its_rain_does
         checked(record)
 
 
+def test_a_flood_that_rises_within_a_gap_is_no_change_of_units(cance):
+    peak = row(cance, "2014-11-04 18:00")
+    cance.flow_m3s[peak - 48 : peak - 12, 1] = 0.5
+    cance.flow_m3s[peak - 12 : peak, 1] = np.nan
+    cance.flow_m3s[peak : peak + 24, 1] = np.linspace(20, 10, 24)
+    checked(cance)
+    cance.flow_m3s[peak - 12 : peak, 1] = 0.5
+    with pytest.raises(InputError, match="rises 40-fold in one step"):
+        checked(cance)
+
+
 def test_the_posinas_flood_passes_whole(real_data, tmp_path):
     record = prepared_record(real_data / "posina", tmp_path, "basin.forcing.temperature=null")
     raw = pd.read_csv(real_data / "posina/discharge.csv", index_col=0, parse_dates=True).loc["1998-10"]
