@@ -67,7 +67,6 @@ def test_the_paper_recipe_gives_the_published_settings_under_any_override():
         ("train.lr=nan", "train.lr=nan"),
         ("train.batch=0", "train.batch=0"),
         ("train=3", "is a section"),
-        ("model.heads=5", "not a multiple"),
         ("run=../escape", "run=../escape"),
         ("basin.step=7h", "must divide a day"),
         ("basin.discharge.timezone=Mars", "not a time zone"),
@@ -132,3 +131,8 @@ def test_commands_print_help_and_one_line_errors():
     assert helped.returncode == 0
     assert "train.lr=" in helped.stdout
     assert (failed.returncode, failed.stderr) == (1, "error: unknown key sed; did you mean seed?\n")
+
+
+def test_a_models_own_check_of_its_keys_is_named():
+    with pytest.raises(InputError, match="not a multiple"):
+        load(Settings, ["basin=demo", "model=hydrogat_stream", "model.heads=5"])
