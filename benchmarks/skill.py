@@ -2,7 +2,7 @@
 
     python benchmarks/skill.py --leads 1 3 7 --withhold-every 5 basin=rhine/basin.yaml model=routed
 
-Other arguments go to `train` and `evaluate`. Runs that are finished are only scored, and report no time.
+Other arguments go to `train` and `evaluate`. A finished run is only scored, and counts as about 0 minutes in the mean.
 """
 
 import argparse
@@ -14,6 +14,8 @@ import pandas as pd
 from pipeline import api
 from pipeline.cli import settings_of
 from pipeline.conf.settings import Settings
+from pipeline.metrics import score
+from pipeline.metrics.regimes import LOW_PERCENTILE
 from pipeline.store.prepared import open_prepared
 
 
@@ -22,9 +24,13 @@ def low_flow_error(results: api.Results, lead: int) -> pd.Series:
     observed = results.stitched.observed.to_pandas()
     forecast = results.forecasts.discharge.sel(lead=lead).to_pandas().reindex(observed.index).shift(lead)
     persistence = observed.shift(lead)
-    is_low = (observed <= observed.quantile(0.1)) & (observed > 0) & forecast.notna() & persistence.notna()
-    ours, theirs = ((flow / observed - 1).abs().where(is_low).mean() for flow in (forecast, persistence))
-    return ours / theirs
+    is_low = observed <= observed.quantile(LOW_PERCENTILE / 100)
+    low = observed.where(is_low & forecast.notna() & persistence.notna())
+
+    def mape(flow: pd.DataFrame) -> pd.Series:
+        return low.apply(lambda at_gauge: score(at_gauge.to_numpy(), flow[at_gauge.name].to_numpy())["mape"])
+
+    return mape(forecast) / mape(persistence)
 
 
 def summary(results: api.Results, gauges: list[str], leads: list[int]) -> dict[str, float]:

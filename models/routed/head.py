@@ -32,10 +32,10 @@ class Corrected:
 
 
 class Head(nn.Module):
-    def __init__(self, state_width: int, description_width: int) -> None:
+    def __init__(self, state_width: int, gauge_width: int) -> None:
         super().__init__()
         self.memory = nn.LSTM(FEATURES, MEMORY_WIDTH, batch_first=True)
-        self.of_issue = nn.Linear(FEATURES + MEMORY_WIDTH + description_width, HIDDEN_WIDTH)
+        self.of_issue = nn.Linear(FEATURES + MEMORY_WIDTH + state_width + gauge_width, HIDDEN_WIDTH)
         self.of_target = nn.Linear(state_width, HIDDEN_WIDTH, bias=False)
         self.of_outlook = nn.Linear(5, HIDDEN_WIDTH, bias=False)
         self.of_lead = nn.Linear(4, HIDDEN_WIDTH, bias=False)
@@ -49,13 +49,16 @@ class Head(nn.Module):
         simulated: Tensor,
         rain_to_come_mm: Tensor,
         state: Tensor,
-        description: Tensor,
+        of_gauge: Tensor,
         usual: Tensor,
         issued: Tensor,
         links: Links,
         kernels: Tensor,
     ) -> Corrected:
-        """`simulated` has the issue time first, and then the leads. `description` is (gauges, batch, issues, width)."""
+        """`simulated` has the issue time first, and then the leads.
+
+        `state` is the runoff network's (gauges, batch, steps and future, width). `of_gauge` is (gauges, batch, width).
+        """
 
         def at_issue(series: Tensor) -> Tensor:
             return series.index_select(-1, issued)[..., None]
@@ -73,10 +76,11 @@ class Head(nn.Module):
             outlook += [rain_to_come_mm.log1p() / 2]
 
         remembered = self.memory(evidence.features.flatten(0, 1))[0].unflatten(0, change.shape[:2])
-        known = [series.index_select(2, issued) for series in (evidence.features, remembered)]
+        known = [series.index_select(2, issued) for series in (evidence.features, remembered, state)]
+        known.append(of_gauge[:, :, None].expand(-1, -1, len(issued), -1))
         targets = issued[:, None] + lead.long()
         hidden = (
-            self.of_issue(torch.cat([*known, description], -1))[:, :, :, None]
+            self.of_issue(torch.cat(known, -1))[:, :, :, None]
             + self.of_lead(torch.stack([2 * lateness, lead.log() / 2, 2 / lead, lead / future], -1))
             + self.of_target(state).index_select(2, targets.flatten()).unflatten(2, targets.shape)
             + self.of_outlook(torch.stack(outlook, -1))

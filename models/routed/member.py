@@ -72,7 +72,7 @@ class Member(nn.Module):
         self.log_flood_runoff = nn.Parameter(torch.tensor(-0.35))  # runoff well above this travels as a flood
         self.routing = Routing(shape.gauges, PLACE_WIDTH, shape.step_s)
         self.assimilation = Assimilation()
-        self.head = Head(width, width + PLACE_WIDTH + 2)
+        self.head = Head(width, PLACE_WIDTH + 2)
 
     def forward(self, inputs: Inputs) -> Outcome:
         reaches, links, issued = inputs.reaches, inputs.links, inputs.issued
@@ -101,12 +101,7 @@ class Member(nn.Module):
         size = (usual.log() / 2 - 1.5).expand(-1, past.shape[1], 1)
         of_gauge = torch.cat([place[gauge_zone], inputs.is_familiar[..., None], size], -1)
         state = state.index_select(0, gauge_zone)
-        description = torch.cat(
-            [state.index_select(2, issued), of_gauge[:, :, None].expand(-1, -1, len(issued), -1)], -1
-        )
-        corrected = self.head(
-            evidence, ahead, inputs.rain_to_come_mm, state, description, usual, issued, links, between
-        )
+        corrected = self.head(evidence, ahead, inputs.rain_to_come_mm, state, of_gauge, usual, issued, links, between)
         return Outcome(water, past, ahead, evidence, corrected)
 
     def steps_to_outlet(self, network: Network, reaches: Reaches, mean_weather: Tensor) -> Tensor:

@@ -156,7 +156,7 @@ class Routed(Model):
 
     def travel_hours(self, network: Network) -> Tensor:
         reaches = network.derived(Reaches, self._zoning)
-        mean_weather = reaches.mean_forcing.index_select(1, self.weather_columns)
+        mean_weather = self._mean_weather(reaches)
         steps = [cast(Member, member).steps_to_outlet(network, reaches, mean_weather) for member in self.members]
         return torch.stack(steps).mean(0) * self.shape.step_s / 3600
 
@@ -176,7 +176,7 @@ class Routed(Model):
         return Inputs(
             reaches=reaches,
             links=network.derived(Links, self._zoning),
-            mean_weather=reaches.mean_forcing.index_select(1, self.weather_columns),
+            mean_weather=self._mean_weather(reaches),
             weather=known.index_select(-1, self.weather_columns) if shape.inflows else known,
             rain=rain_mm * (DAY_S / shape.step_s / UNIT_MM_PER_DAY),
             rain_to_come_mm=rain_ahead_mm.cumsum(-1),
@@ -188,6 +188,9 @@ class Routed(Model):
             is_familiar=self._familiar_gauges(batch),
             issued=batch.issued,
         )
+
+    def _mean_weather(self, reaches: Reaches) -> Tensor:
+        return reaches.mean_forcing.index_select(1, self.weather_columns)
 
     def _familiar_gauges(self, batch: Batch) -> Tensor:
         """(gauges, batch): whose own weights are used. Training treats most gauges that it hides as never gauged."""

@@ -103,9 +103,8 @@ class Routing(nn.Module):
     def forward(self, reaches: Reaches, place: Tensor, has_record: Tensor) -> Channel:
         size = (reaches.drained_km2 / 1000).log()[:, None]
         steps_per_km = 1000 / (CELERITY_M_S * self.step_s) * (-CELERITY_EXPONENT * size).exp()
-        usual_steps = (steps_per_km * torch.stack([WAY_IN_ZONE * reaches.area_km2.sqrt(), reaches.reach_km], 1))[
-            ..., None
-        ]
+        legs_km = torch.stack([WAY_IN_ZONE * reaches.area_km2.sqrt(), reaches.reach_km], 1)
+        usual_steps = (steps_per_km * legs_km)[..., None]
         below = reaches.downstream.clamp(min=0)
         leaving, arriving = (self.by_gauge * (OWN_PACE * has_record[:, None, None]))[reaches.owner].unbind(1)
         is_of_reach = torch.arange(LEARNED, device=place.device) >= 4
