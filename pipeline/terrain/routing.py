@@ -3,9 +3,11 @@
 from collections.abc import Iterator
 from dataclasses import dataclass, replace
 
+import numba
 import numpy as np
 import pyflwdir
 from affine import Affine
+from pysheds import _sgrid
 from pysheds.grid import Grid
 from pysheds.view import Raster as ShedRaster
 from pysheds.view import ViewFinder
@@ -23,6 +25,10 @@ COAST_M = 2
 LEAST_RIDGE_SHARE, MOST_FLOODING = 0.55, 0.005
 
 Neighbourhood = tuple[np.ndarray, np.ndarray]  # rows and columns
+
+# numba cannot compile pysheds' fill once it finds this generator in its cache. Two first runs at once, or one that is
+# interrupted, would leave it there, and every later fill would fail with a KeyError.
+_sgrid.count = numba.njit(_sgrid.count.py_func)
 
 
 @dataclass(frozen=True)
