@@ -1,16 +1,15 @@
 """The basin file."""
 
-import itertools
 import re
-from datetime import date
 from pathlib import Path
-from typing import Annotated, Any, Literal, Self
+from typing import Annotated, Any, Self
 
 from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pipeline.conf.attributes import Attributes
 from pipeline.conf.channels import KNOWN_FORCINGS, check_channel_names, check_forcing_names
 from pipeline.conf.fetch import Fetch
+from pipeline.conf.periods import Periods
 from pipeline.conf.runoff import Runoff
 from pipeline.conf.section import FolderName, RawPath, Section
 from pipeline.conf.series import Discharge, Forcing, ForcingName, Inflow
@@ -22,8 +21,6 @@ DAY_S = 86_400
 MOST_WINDOW_STEPS = 100_000
 MOST_STEPS = 10_000_000  # from the first period's start to the last one's end
 MOST_AREA_KM2 = 10_000_000  # the Amazon drains seven million
-PeriodName = Literal["train", "val", "test"]
-PERIOD_NAMES: tuple[PeriodName, ...] = ("train", "val", "test")
 
 
 def step_seconds(step: str) -> int:
@@ -35,25 +32,6 @@ def step_seconds(step: str) -> int:
 
 
 Month = Annotated[int, Field(ge=1, le=12)]
-
-
-class Periods(Section):
-    train: tuple[date, date]
-    """First and last date, both included."""
-    val: tuple[date, date]
-    """For choosing the best epoch."""
-    test: tuple[date, date]
-    """For scoring."""
-
-    @model_validator(mode="after")
-    def _apart(self) -> Self:
-        for name, (first, last) in self:
-            if first > last:
-                raise ValueError(f"{name} ends on {last}, before it starts on {first}")
-        for (name, one), (other_name, other) in itertools.combinations(self, 2):
-            if (first := max(one[0], other[0])) <= (last := min(one[1], other[1])):
-                raise ValueError(f"{name} and {other_name} overlap from {first} to {last}; both end dates are included")
-        return self
 
 
 class Window(Section):
@@ -165,10 +143,10 @@ class Basin(Section):
     @field_validator("periods")
     @classmethod
     def _not_too_long(cls, periods: Periods, info: ValidationInfo) -> Periods:
-        days = [day for _, period in periods for day in period]
-        steps = (max(days) - min(days)).days * DAY_S // step_seconds(info.data.get("step", "1d"))
+        first, last = periods.span
+        steps = (last - first).days * DAY_S // step_seconds(info.data.get("step", "1d"))
         if steps > MOST_STEPS:
-            raise ValueError(f"span {steps:,} steps from {min(days)} to {max(days)}; the limit is {MOST_STEPS:,}")
+            raise ValueError(f"span {steps:,} steps from {first} to {last}; the limit is {MOST_STEPS:,}")
         return periods
 
     @field_validator("step")

@@ -4,20 +4,31 @@ from datetime import date
 
 import numpy as np
 
-from pipeline.conf.basin import DAY_S, Basin, PeriodName
+from pipeline.conf.basin import DAY_S, Basin
+from pipeline.conf.periods import PeriodName
 
 
-def period_steps(basin: Basin, name: PeriodName) -> range:
-    """The steps whose stamps fall on the period's dates."""
-    first, last = ((day - date(1970, 1, 1)).days for day in getattr(basin.periods, name))
-    per_day = DAY_S // basin.step_s
-    return range(first * per_day, (last + 1) * per_day)
+def period_ranges(basin: Basin, name: PeriodName) -> list[range]:
+    """For each of the period's ranges, the steps whose stamps fall on its dates."""
+    per_day, origin = DAY_S // basin.step_s, date(1970, 1, 1)
+    return [
+        range((first - origin).days * per_day, ((last - origin).days + 1) * per_day)
+        for first, last in getattr(basin.periods, name)
+    ]
+
+
+def period_steps(basin: Basin, name: PeriodName) -> np.ndarray:
+    return np.concatenate([np.arange(steps.start, steps.stop) for steps in period_ranges(basin, name)])
+
+
+def with_horizon(basin: Basin, name: PeriodName, future: int) -> np.ndarray:
+    """The period's steps after which `future` more follow in the same range."""
+    return np.concatenate([np.arange(steps.start, steps.stop - future) for steps in period_ranges(basin, name)])
 
 
 def season_steps(basin: Basin, name: PeriodName) -> np.ndarray:
     """The period's steps that lie in the basin's season, which may run over the new year."""
-    period = period_steps(basin, name)
-    steps = np.arange(period.start, period.stop)
+    steps = period_steps(basin, name)
     return steps[in_season(steps, basin.step_s, basin.months or (1, 12))]
 
 

@@ -9,8 +9,9 @@ from typing import Any, ClassVar, Literal, Self
 from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
 
 from models.settings import ModelSettings
-from pipeline.conf.basin import Basin, PeriodName
+from pipeline.conf.basin import Basin
 from pipeline.conf.learning import Train
+from pipeline.conf.periods import PeriodName
 from pipeline.conf.places import PlaceTable
 from pipeline.conf.rain_forecast import RainForecast
 from pipeline.conf.runoff import CHANNELS

@@ -16,8 +16,9 @@ from torch import Tensor, nn
 from models.finding import model_class, settings_class
 from models.settings import ModelSettings
 from models.short_form import ShortForm
-from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName, Periods
+from pipeline.conf.basin import Basin
 from pipeline.conf.learning import Train
+from pipeline.conf.periods import PERIOD_NAMES, PeriodName, Periods, in_words, overlap
 from pipeline.data.scaler import Scale
 from pipeline.errors import InputError, about_model, reading
 from pipeline.files import atomic
@@ -82,11 +83,10 @@ class Checkpoint:
 
 def require_unseen(checkpoint: Checkpoint, periods: Periods, period: PeriodName, where: str) -> None:
     """`period` may overlap none of those that came before it in the checkpoint's run."""
-    start, end = getattr(periods, period)
     for seen in PERIOD_NAMES[: PERIOD_NAMES.index(period)]:
-        first, last = getattr(checkpoint.basin.periods, seen)
-        if first <= end and start <= last:
-            raise InputError(f"{where}: its {seen} period, {first} to {last}, overlaps basin.periods.{period}")
+        dates = getattr(checkpoint.basin.periods, seen)
+        if overlap(dates, getattr(periods, period)):
+            raise InputError(f"{where}: its {seen} period, {in_words(dates)}, overlaps basin.periods.{period}")
 
 
 def save_checkpoint(path: Path, checkpoint: Checkpoint, keep_old_as: Path | None = None) -> None:

@@ -3,8 +3,9 @@
 import numpy as np
 import pandas as pd
 
-from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
+from pipeline.conf.basin import Basin
 from pipeline.conf.clock import period_steps
+from pipeline.conf.periods import PERIOD_NAMES, PeriodName
 from pipeline.conf.schema import nearest
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared
@@ -14,9 +15,9 @@ STALE_HOURS = 6
 STALE_STEPS = 2
 
 
-def period_rows(prepared: Prepared, basin: Basin, period: PeriodName) -> slice:
-    steps, first = period_steps(basin, period), prepared.steps.start
-    return slice(max(0, steps.start - first), max(0, steps.stop - first))
+def period_rows(prepared: Prepared, basin: Basin, period: PeriodName) -> np.ndarray:
+    rows = period_steps(basin, period) - prepared.steps.start
+    return rows[(rows >= 0) & (rows < len(prepared.steps))]
 
 
 def visible_discharge(

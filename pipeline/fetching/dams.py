@@ -28,7 +28,7 @@ _COLUMNS = {
 
 def fetch_dams(job: Job) -> str:
     path, settings = job.plan.files["dams"], job.plan.settings
-    last_year = max(last.year for _, (_, last) in job.basin.periods)
+    last_year = job.basin.periods.span[1].year
     request = digest(job.region.outline.wkb_hex, settings.least_dam_m3, last_year)
     if job.folder.has(path, request):
         return "up to date"

@@ -40,8 +40,8 @@ def require_raw_files(basin: Basin, arguments: list[str]) -> None:
             more = f" and {len(absent) - 3} more" if len(absent) > 3 else ""
             faults[pattern] = f"{pattern}: is incomplete, without {', '.join(absent[:3])}{more}"
     if (flows := fetched.get("discharge")) and (folder := Folder(flows.parent)).lists(flows) and folder.owns(flows):
-        for name, days in basin.periods:
-            if not folder.spans(flows, *days):
+        for name, period in basin.periods:
+            if not all(folder.spans(flows, *days) for days in period):
                 faults.setdefault(flows, f"{flows}: was fetched for other dates than the {name} period's")
     if not faults:
         return
@@ -74,5 +74,5 @@ def _unfetched(basin: Basin, pattern: Path, unit: str) -> list[str]:
     """The periods' months or years that an interrupted download has yet to bring."""
     if not (present := _fetched_files(pattern)):
         return []
-    labels = {str(label) for _, days in basin.periods for label in pd.period_range(*days, freq=unit)}
+    labels = {str(label) for days in basin.periods.ranges for label in pd.period_range(*days, freq=unit)}
     return sorted(label for label in labels if labelled(pattern, label) not in present)

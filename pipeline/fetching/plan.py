@@ -68,8 +68,7 @@ def make_plan(basin: Basin, today: date) -> Plan:
     _require_writable_names(files)
     _require_true_statements(basin, files)
 
-    starts, ends = zip(*(days for _, days in basin.periods), strict=True)
-    first, last = basin.fetch.dates or (min(starts), max(ends))
+    first, last = basin.fetch.dates or basin.periods.span
     earliest, latest = FIRST_STAGE4_DAY if "rain" in files else date(1979, 1, 1), today - SETTLED_AFTER
     if first < earliest or last > latest:
         key = "basin.fetch.dates" if basin.fetch.dates else "basin.periods"

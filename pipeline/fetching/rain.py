@@ -11,8 +11,8 @@ import pandas as pd
 import shapely
 import xarray as xr
 
-from pipeline.conf.basin import PERIOD_NAMES
 from pipeline.conf.clock import season_steps, times
+from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.errors import InputError
 from pipeline.fetching.job import Job, progress
 from pipeline.fetching.plan import labelled

@@ -7,7 +7,8 @@ import numpy as np
 import pandas as pd
 from scipy import stats
 
-from pipeline.conf.basin import DAY_S, PERIOD_NAMES, Basin
+from pipeline.conf.basin import DAY_S, Basin
+from pipeline.conf.periods import PERIOD_NAMES, in_words
 from pipeline.errors import InputError
 from pipeline.forcing.discharge import drained_km2
 from pipeline.forcing.shifts import UNIT_MISTAKES, likely_mistake
@@ -170,9 +171,9 @@ def require_rain(record: Record) -> None:
         is_flooding = is_observed & is_dry & ~has_inflows & _floods(record, record.rows(name))
         if name == "train" or 2 * is_flooding.sum() > is_observed.sum():
             sign = "which no model can learn from" if name == "train" else "yet the rivers rise"
-            first, last = getattr(record.basin.periods, name)
+            dates = in_words(getattr(record.basin.periods, name))
             raise InputError(
-                f"{record.basin.forcing['rain'].file}: has next to no rain in the {name} period, {first} to {last}: "
+                f"{record.basin.forcing['rain'].file}: has next to no rain in the {name} period, {dates}: "
                 f"{balance.rain_mm[is_observed].median():.2g} mm, {sign}. Check whether missing rain is written as 0, "
                 f"and the rain's units. If it is right, {way_on('balance')}."
             )

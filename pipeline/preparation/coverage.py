@@ -5,8 +5,9 @@ from collections.abc import Callable, Iterator
 import numpy as np
 import pandas as pd
 
-from pipeline.conf.basin import DAY_S, PERIOD_NAMES, Basin
+from pipeline.conf.basin import DAY_S, Basin
 from pipeline.conf.clock import label, season_steps
+from pipeline.conf.periods import PERIOD_NAMES, in_words
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared
@@ -20,9 +21,8 @@ def require_record(basin: Basin, source: Forcing, record: range) -> None:
     for period in PERIOD_NAMES:
         steps = season_steps(basin, period)
         if len(steps) and (record.start > steps[0] + slack or record[-1] < steps[-1] - slack):
-            first, last = getattr(basin.periods, period)
             raise InputError(
-                f"{source.file}: does not cover the {period} period, {first} to {last}: "
+                f"{source.file}: does not cover the {period} period, {in_words(getattr(basin.periods, period))}: "
                 f"it runs from {label(record.start * basin.step_s)} to {label(record[-1] * basin.step_s)}"
             )
 

@@ -6,8 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
-from pipeline.conf.basin import PERIOD_NAMES
 from pipeline.conf.clock import season_steps
+from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.conf.trust import EVERY_GAUGE
 from pipeline.errors import InputError
 from pipeline.forcing.screen import lasting_faults

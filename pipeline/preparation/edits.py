@@ -4,8 +4,9 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.conf.basin import PERIOD_NAMES, Basin
-from pipeline.conf.clock import label, period_steps
+from pipeline.conf.basin import Basin
+from pipeline.conf.clock import label, period_ranges
+from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.errors import InputError, WriteError
 from pipeline.files import scratch_file
 from pipeline.sources.paths import HASHED_BYTES, matching_files
@@ -39,7 +40,7 @@ def _require_same_series(basin: Basin, prepared: Prepared, name: str) -> None:
     changed = f"the raw files of {name} have changed since preprocessing"
     if sum(file.stat().st_size for file in matching_files(path)) > HASHED_BYTES:  # other ranks cannot wait so long
         raise _edited(path, f"{changed}, and are too large to compare value by value")
-    stop = min(prepared.steps.stop, max(period_steps(basin, period).stop for period in PERIOD_NAMES))
+    stop = min(prepared.steps.stop, max(period_ranges(basin, period)[-1].stop for period in PERIOD_NAMES))
     steps = range(prepared.steps.start, stop)
     try:
         if name == "discharge":

@@ -5,8 +5,9 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
+from pipeline.conf.basin import Basin
 from pipeline.conf.clock import label, period_steps
+from pipeline.conf.periods import PERIOD_NAMES, PeriodName
 from pipeline.forcing.screen import Supply
 from pipeline.terrain.graph import BasinGraph
 
@@ -22,7 +23,7 @@ class Record:
     supply: Supply
 
     def rows(self, period: PeriodName) -> np.ndarray:
-        return np.array(period_steps(self.basin, period)) - self.first_step
+        return period_steps(self.basin, period) - self.first_step
 
     @property
     def checked_rows(self) -> np.ndarray:

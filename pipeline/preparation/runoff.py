@@ -8,7 +8,7 @@ import numpy as np
 from hpc.mpi import Team
 from hpc.ranks import share
 from pipeline.conf.basin import DAY_S, Basin
-from pipeline.conf.clock import period_steps
+from pipeline.conf.clock import period_ranges
 from pipeline.conf.runoff import CHANNELS
 from pipeline.forcing.runoff.model import RunoffModel
 from pipeline.terrain.graph import BasinGraph
@@ -18,7 +18,7 @@ Weather = dict[str, np.ndarray]
 
 def spin_up_steps(basin: Basin) -> range:
     """The training period's first year. With a later one, a forecast would depend on weather after it."""
-    return period_steps(basin, "train")[: 365 * DAY_S // basin.step_s]
+    return period_ranges(basin, "train")[0][: 365 * DAY_S // basin.step_s]
 
 
 def runoff_by_shard(

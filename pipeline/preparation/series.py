@@ -8,9 +8,10 @@ from pathlib import Path
 import numpy as np
 
 from hpc.mpi import Team
-from pipeline.conf.basin import PERIOD_NAMES, Basin
+from pipeline.conf.basin import Basin
 from pipeline.conf.channels import KNOWN_FORCINGS
-from pipeline.conf.clock import period_steps
+from pipeline.conf.clock import period_ranges
+from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.conf.runoff import CHANNELS, WEATHER
 from pipeline.files import scratch_file
 from pipeline.forcing.discharge import open_discharge
@@ -194,6 +195,6 @@ class SeriesWriter:
 
 def _spans(basin: Basin, size: int) -> list[range]:
     """Whole shards, anchored to the calendar so that other periods reuse them."""
-    periods = [period_steps(basin, name) for name in PERIOD_NAMES]
+    periods = [steps for name in PERIOD_NAMES for steps in period_ranges(basin, name)]
     first = min(period.start for period in periods) - max(basin.window.past, LEAST_LEAD_IN_STEPS)
     return [range(at, at + size) for at in range(first // size * size, max(period.stop for period in periods), size)]

@@ -5,7 +5,8 @@ from dataclasses import dataclass
 import numpy as np
 from scipy import signal
 
-from pipeline.conf.basin import DAY_S, PERIOD_NAMES, PeriodName
+from pipeline.conf.basin import DAY_S
+from pipeline.conf.periods import PERIOD_NAMES, PeriodName
 from pipeline.errors import InputError
 from pipeline.preparation.record import Record, listed, way_on
 

@@ -5,8 +5,9 @@ import calendar
 import numpy as np
 import pandas as pd
 
-from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
+from pipeline.conf.basin import Basin
 from pipeline.conf.clock import season_steps
+from pipeline.conf.periods import PERIOD_NAMES, PeriodName
 from pipeline.report.hydrographs import Hydrographs
 from pipeline.report.page import Table, gauge_labels
 from pipeline.report.verdict import listed

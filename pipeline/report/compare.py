@@ -7,8 +7,8 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pipeline.conf.basin import PeriodName
-from pipeline.conf.clock import period_steps, times
+from pipeline.conf.clock import times, with_horizon
+from pipeline.conf.periods import PeriodName
 from pipeline.conf.settings import CompareSettings
 from pipeline.data.discharge import gauge_mask, persistence, visible_discharge
 from pipeline.errors import InputError, reading
@@ -48,7 +48,7 @@ def compare(settings: CompareSettings) -> Comparison:
         _require_current(run, prepared)
     leads = min(run.forecasts.sizes["lead"] for run in runs)
     issued = (run.forecasts.issue_time.values.astype("datetime64[s]").astype(int) // step_s for run in runs)
-    steps = functools.reduce(np.intersect1d, issued, np.array(period_steps(basin, period)[:-leads]))
+    steps = functools.reduce(np.intersect1d, issued, with_horizon(basin, period, leads))
     if not len(steps):
         raise InputError(f"runs: have no issue time of the {period} period in common; evaluate them again")
 

@@ -10,8 +10,9 @@ from typing import Any
 
 import xarray as xr
 
-from pipeline.conf.basin import PeriodName, step_seconds
+from pipeline.conf.basin import step_seconds
 from pipeline.conf.load import flattened
+from pipeline.conf.periods import PeriodName
 from pipeline.conf.schema import nearest
 from pipeline.conf.settings import CompareSettings, Evaluate
 from pipeline.data.checkpoint import BEST, FREE_ON_RESUME, load_checkpoint

@@ -8,8 +8,9 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pipeline.conf.basin import PERIOD_NAMES, Basin
+from pipeline.conf.basin import Basin
 from pipeline.conf.clock import season_steps, times
+from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.conf.terrain import Terrain
 from pipeline.errors import InputError
 from pipeline.simulation import ledger, sites, water

@@ -11,9 +11,10 @@ from typing import Any
 import numpy as np
 from numpy.lib.recfunctions import require_fields
 
-from pipeline.conf.basin import Basin, PeriodName
-from pipeline.conf.clock import period_steps, season_steps
+from pipeline.conf.basin import Basin
+from pipeline.conf.clock import season_steps, with_horizon
 from pipeline.conf.load import flattened
+from pipeline.conf.periods import PeriodName
 from pipeline.conf.runoff import CHANNELS, WEATHER
 from pipeline.sources.paths import digest, fingerprint
 from pipeline.sources.simulated import is_simulated
@@ -59,8 +60,7 @@ class Index:
 
         A step inside an interpolated gap is none, unless `in_gaps_too`: its value was drawn from a later one.
         """
-        steps = season_steps(basin, period)
-        steps = steps[steps + basin.window.future < period_steps(basin, period).stop]
+        steps = np.intersect1d(season_steps(basin, period), with_horizon(basin, period, basin.window.future))
         complete = np.all([self.summaries[name]["complete"] for name in forcings], 0)
         so_far = np.concatenate([[0], np.cumsum(complete)])
         ends = (steps + 1 - self.steps.start + [[-basin.window.past], [basin.window.future]]).clip(0, len(complete))

@@ -8,8 +8,9 @@ from typing import Any
 import numpy as np
 from pydantic import BaseModel
 
-from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
+from pipeline.conf.basin import Basin
 from pipeline.conf.clock import season_steps
+from pipeline.conf.periods import PERIOD_NAMES, PeriodName
 from pipeline.conf.runoff import CHANNELS
 from pipeline.errors import InputError
 from pipeline.store.basin import stored_arguments, stored_basin, value_at

@@ -10,10 +10,10 @@ from hpc.group import Group
 from models.finding import blamed_on, model_class
 from models.interface import Error, TrainingData
 from models.settings import ModelError
-from pipeline.conf.clock import season_steps
+from pipeline.conf.clock import period_ranges, season_steps
 from pipeline.conf.settings import Settings
 from pipeline.data.checkpoint import Checkpoint
-from pipeline.data.discharge import imputed, period_rows, visible_discharge
+from pipeline.data.discharge import imputed, visible_discharge
 from pipeline.data.network import network_of
 from pipeline.data.ready_model import ReadyModel, build_ready
 from pipeline.data.sampler import LaneSampler
@@ -78,16 +78,17 @@ def make_plan(settings: Settings, prepared: Prepared, group: Group, earlier: Che
     if np.isnan(val_discharge[val_targets - prepared.steps.start]).all():
         raise InputError("basin.periods.val: has no observed discharge to forecast")
     if train.impute:
-        rows = period_rows(prepared, basin, "train")
-        train_discharge[rows] = imputed(train_discharge[rows], gauges.downstream, gauges.node)
+        for steps in period_ranges(basin, "train"):
+            rows = slice(max(0, steps.start - prepared.steps.start), max(0, steps.stop - prepared.steps.start))
+            train_discharge[rows] = imputed(train_discharge[rows], gauges.downstream, gauges.node)
     assert train.batch is not None
-    steps = steps_per_epoch(train, in_training)
+    most = steps_per_epoch(train, in_training)
     return Plan(
         settings=settings,
         prepared=prepared,
         ready=ready,
         error=_error(settings, ready, in_training, group.device),
-        sampler=LaneSampler(times.train[:: train.stride], train.batch, train.order == "random", settings.seed, steps),
+        sampler=LaneSampler(times.train[:: train.stride], train.batch, train.order == "random", settings.seed, most),
         times=times,
         train_discharge=train_discharge,
         val_discharge=val_discharge,

@@ -1,7 +1,7 @@
 """Fine-tuning: starting from another run's weights."""
 
 from models.contract import Model
-from pipeline.conf.basin import PERIOD_NAMES
+from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.conf.settings import Settings
 from pipeline.data.checkpoint import BEST, Checkpoint, load_checkpoint, require_unseen
 from pipeline.errors import InputError

@@ -14,7 +14,7 @@ def test_the_yearly_volume_is_within_30_percent_of_the_observed(real_data, tmp_p
     arguments = [f"basin={real_data / name}", f"out={tmp_path}"]
     call("preprocess", *arguments)
     prepared, basin = open_prepared(tmp_path / name), load(Settings, arguments).basin
-    steps = np.arange(period_steps(basin, "train").start, period_steps(basin, "test").stop)
+    steps = np.arange(period_steps(basin, "train")[0], period_steps(basin, "test")[-1] + 1)
     gauges, weights = prepared.graph.gauges, prepared.graph.catchment_weights().T
     modelled = (prepared.read_forcing("surface_runoff", steps) + prepared.read_forcing("baseflow", steps)) @ weights
     observed = prepared.index.discharge[steps - prepared.index.steps.start] * basin.step_s / 1e3 / gauges.area_km2

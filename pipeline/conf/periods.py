@@ -1,0 +1,83 @@
+"""The periods of training, validation and testing. Each is one range of dates, or several."""
+
+import itertools
+from datetime import date, timedelta
+from typing import Annotated, Any, Literal, Self
+
+from pydantic import AfterValidator, BeforeValidator, Field, WrapSerializer, model_validator
+
+from pipeline.conf.section import Section
+
+PeriodName = Literal["train", "val", "test"]
+PERIOD_NAMES: tuple[PeriodName, ...] = ("train", "val", "test")
+Dates = tuple[date, date]  # the first and the last, both included
+
+
+def overlap(one: tuple[Dates, ...], other: tuple[Dates, ...]) -> Dates | None:
+    """The first range of dates that two periods share."""
+    shared = ((max(a[0], b[0]), min(a[1], b[1])) for a, b in itertools.product(one, other))
+    return next(((first, last) for first, last in shared if first <= last), None)
+
+
+def in_words(period: tuple[Dates, ...]) -> str:
+    return " and ".join(f"{first} to {last}" for first, last in period)
+
+
+def _as_list_of_ranges(given: Any) -> Any:
+    is_one_range = isinstance(given, list | tuple) and not any(isinstance(item, list | tuple) for item in given)
+    return [given] if is_one_range else given
+
+
+def _in_order(ranges: tuple[Dates, ...]) -> tuple[Dates, ...]:
+    """Ranges that touch become one, so that a forecast may reach across their border."""
+    joined: list[Dates] = []
+    for first, last in sorted(ranges):
+        if first > last:
+            raise ValueError(f"ends on {last}, before it starts on {first}")
+        if joined and first <= joined[-1][1]:
+            raise ValueError(f"has two ranges that both hold {first}; both end dates are included")
+        if joined and first - joined[-1][1] == timedelta(1):
+            joined[-1] = (joined[-1][0], last)
+        else:
+            joined.append((first, last))
+    return tuple(joined)
+
+
+def _as_typed(ranges: tuple[Dates, ...], serialise: Any) -> Any:
+    return serialise(ranges)[0] if len(ranges) == 1 else serialise(ranges)
+
+
+Period = Annotated[
+    tuple[Dates, ...],
+    Field(min_length=1),
+    BeforeValidator(_as_list_of_ranges),
+    AfterValidator(_in_order),
+    WrapSerializer(_as_typed),
+]
+
+
+class Periods(Section):
+    train: Period
+    """First and last date, both included; or a list of such ranges."""
+    val: Period
+    """For choosing the best epoch."""
+    test: Period
+    """For scoring."""
+
+    @model_validator(mode="after")
+    def _apart(self) -> Self:
+        for (name, one), (other_name, other) in itertools.combinations(self, 2):
+            if shared := overlap(one, other):
+                raise ValueError(
+                    f"{name} and {other_name} overlap from {shared[0]} to {shared[1]}; both end dates are included"
+                )
+        return self
+
+    @property
+    def ranges(self) -> list[Dates]:
+        """Those of all three periods."""
+        return [dates for _, period in self for dates in period]
+
+    @property
+    def span(self) -> Dates:
+        return min(first for first, _ in self.ranges), max(last for _, last in self.ranges)
