@@ -77,7 +77,8 @@ class Basin(Section):
     """An optional table of dams."""
     attributes: Attributes | None = None
     """What does not change with time, such as soil and land cover."""
-    discharge: Discharge
+    discharge: Discharge | None = None
+    """Without it, the basin can be forecast with weights from elsewhere, but not trained."""
     forcing: dict[ForcingName, Forcing]
     """NAME is rain, and optionally temperature, tmin, tmax, pet, runoff or one of your own; null leaves one out."""
     inflows: dict[str, Inflow] = Field(default={})
@@ -184,6 +185,10 @@ class Basin(Section):
     def channels(self) -> dict[str, Forcing | Inflow]:
         """Every series that is read onto the nodes, by its name in the shards."""
         return {**self.forcing, **self.inflows}
+
+    @property
+    def discharge_file(self) -> Path | None:
+        return self.discharge.file if self.discharge else None
 
     @property
     def step_s(self) -> int:

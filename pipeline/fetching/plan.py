@@ -50,7 +50,7 @@ def archive_files(basin: Basin) -> dict[Item, Path]:
         "gauges": basin.gauges.file if basin.fetch.sites else None,
         "dem": basin.terrain.dem if basin.terrain else None,
         "dams": basin.dams.file if basin.dams else None,
-        "discharge": basin.discharge.file,
+        "discharge": basin.discharge_file,
     }
     files |= {item: source.file for item in GRIDS for name, source in basin.forcing.items() if name == item}
     return {item: path for item, path in files.items() if path and item not in basin.fetch.skip}
@@ -98,7 +98,8 @@ def _require_true_statements(basin: Basin, files: dict[Item, Path]) -> None:
     """Other units or another clock in the basin file would misread what is written."""
     sources = {"discharge": basin.discharge} | {f"forcing.{name}": source for name, source in basin.forcing.items()}
     for key, source in sources.items():
-        if (item := key.removeprefix("forcing.")) not in files:
+        item = key.removeprefix("forcing.")
+        if source is None or item not in files:
             continue
         units = {"discharge": ("m3/s",), "rain": (None, "mm")}.get(item, (None, "degC"))
         for field, allowed in (("units", units), ("timezone", (None, "UTC")), ("stamp", ("end",))):

@@ -1,11 +1,13 @@
 """The discharge of all gauges, from its raw files."""
 
+from pathlib import Path
 from typing import IO
 
 import numpy as np
 
 from pipeline.conf.basin import Basin
 from pipeline.errors import InputError
+from pipeline.files import scratch_file
 from pipeline.sources.series import SideBySide
 from pipeline.sources.tables import Tables
 from pipeline.terrain.graph import BasinGraph
@@ -32,15 +34,34 @@ class GaugeDischarge:
         return np.concatenate([self.read(piece).astype(np.float32) for piece in pieces])
 
 
-def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes], is_live: bool = False) -> GaugeDischarge:
-    """`scratch` must stay open while the series is read."""
-    source, gauges = basin.discharge, graph.gauges
-    for gauge_id in source.no_record:
-        if gauge_id not in gauges.id and gauge_id not in basin.gauges.exclude:
+def has_record(basin: Basin, graph: BasinGraph) -> bool:
+    """Whether the basin file gives any gauge a record of discharge."""
+    return bool(_is_recorded(basin, graph).any())
+
+
+def _is_recorded(basin: Basin, graph: BasinGraph) -> np.ndarray:
+    ids = graph.gauges.id
+    if basin.discharge is None:
+        return np.zeros(len(ids), bool)
+    for gauge_id in basin.discharge.no_record:
+        if gauge_id not in ids and gauge_id not in basin.gauges.exclude:
             raise InputError(f"{KEY}.no_record: lists {gauge_id}, which is no gauge of the basin")
-    is_recorded = np.array([gauge_id not in source.no_record for gauge_id in gauges.id])
-    if not is_recorded.any():
-        raise InputError(f"{KEY}.no_record: lists every gauge, which leaves no discharge to read")
+    return np.array([gauge_id not in basin.discharge.no_record for gauge_id in ids])
+
+
+def stored_discharge(basin: Basin, graph: BasinGraph, steps: range, scratch_folder: Path | None = None) -> np.ndarray:
+    """(steps, gauges) as the prepared files keep it. All NaN for a basin with no record."""
+    if basin.discharge is None or not has_record(basin, graph):
+        return np.full((len(steps), len(graph.gauges.id)), np.nan, np.float32)
+    with scratch_file(basin.discharge.file, scratch_folder) as scratch:
+        return open_discharge(basin, graph, scratch).stored(steps)
+
+
+def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes], is_live: bool = False) -> GaugeDischarge:
+    """Of a basin that `has_record`. `scratch` must stay open while the series is read."""
+    source, gauges = basin.discharge, graph.gauges
+    is_recorded = _is_recorded(basin, graph)
+    assert source is not None and is_recorded.any()
 
     tables = Tables(source, gauges.id[is_recorded].tolist(), "discharge", KEY, scratch)
     # A live feed leaves out a silent gauge, and without terrain some gauges are there for their land alone. But where

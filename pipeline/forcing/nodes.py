@@ -33,7 +33,8 @@ def open_channel(
     source = basin.forcing[name]
     # In the file of the discharge, a column that is named after a gauge holds its flow.
     is_by_gauge = source.stations is None and not isinstance(source.zones, Path)
-    shares_columns = is_by_gauge and (source.file, source.ids) == (basin.discharge.file, basin.discharge.ids)
+    flow = basin.discharge
+    shares_columns = is_by_gauge and flow is not None and (source.file, source.ids) == (flow.file, flow.ids)
     return NodeForcing(name, source, basin.step_s, graph, footprint, scratch, by_id=not shares_columns)
 
 

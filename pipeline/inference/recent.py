@@ -12,7 +12,7 @@ from pipeline.data.discharge import carried_forward
 from pipeline.data.layout import Layout, holes
 from pipeline.errors import InputError
 from pipeline.files import scratch_file
-from pipeline.forcing.discharge import open_discharge
+from pipeline.forcing.discharge import has_record, open_discharge
 from pipeline.forcing.gaps import INTERPOLATED
 from pipeline.forcing.inflows import NodeInflow
 from pipeline.forcing.nodes import NodeForcing, open_channel
@@ -100,13 +100,10 @@ class RecentFiles:
     def discharge(self, steps: range, hidden: Sequence[str], notes: list[str]) -> np.ndarray:
         """(steps, gauges), screened, and NaN after the issue time. The first row holds each gauge's latest value."""
         basin = self._basin
+        if basin.discharge is None or not has_record(basin, self._graph):
+            return np.full((len(steps), len(self._graph.gauges.id)), np.nan, np.float32)
         with scratch_file(basin.discharge.file) as scratch:
             series = open_discharge(basin, self._graph, scratch, is_live=True)
-            if series.steps.start > steps[1]:
-                raise InputError(
-                    f"{basin.discharge.file}: too short a history: it begins at {self._label(series.steps.start)}, and "
-                    f"this forecast needs discharge from {self._label(steps[1])}; empty rows will do"
-                )
             is_silent = np.isnan(series.read(steps[:1])).any()
             earlier = CARRIED_STEPS if is_silent else SCREENED_DAYS * DAY_S // basin.step_s
             first = min(steps.start, max(series.steps.start, steps.start - earlier))
@@ -129,7 +126,7 @@ class RecentFiles:
             gauge_id = ids[shift.gauge]
             if first + shift.row > first_read and gauge_id not in hidden:
                 raise InputError(
-                    f"{basin.discharge.file}: at {self._label(first + shift.row)}, the flow at {gauge_id} "
+                    f"{basin.discharge_file}: at {self._label(first + shift.row)}, the flow at {gauge_id} "
                     f"{described(shift.factor)}. Give all of it in one unit, or list the gauge in evaluate.hide. "
                     f"If the shift is real, {way_on('shifts', [gauge_id])}."
                 )

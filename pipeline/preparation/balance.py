@@ -8,6 +8,7 @@ import pandas as pd
 from scipy import stats
 
 from pipeline.conf.basin import DAY_S, Basin
+from pipeline.conf.clock import period_ranges
 from pipeline.conf.periods import PERIOD_NAMES, in_words
 from pipeline.errors import InputError
 from pipeline.forcing.discharge import drained_km2
@@ -96,16 +97,17 @@ def require_balance(record: Record) -> None:
     """The checks come in the order in which they name the cause best."""
     basin = record.basin
     is_judged = _judged(record)
-    by_period = {name: water_balance(record, record.rows(name)) for name in PERIOD_NAMES}
+    by_period = {name: water_balance(record, record.rows(name)) for name in record.periods}
     whole = water_balance(record, record.checked_rows)
     stretches = _stretches(record)
-    training = by_period["train"]
-    _require_flow_to_grow_with_area(basin, training[is_judged & (training.runoff_over_rain > 0)])
+    first = by_period[record.periods[0]]
+    _require_flow_to_grow_with_area(basin, first[is_judged & (first.runoff_over_rain > 0)], record.periods[0])
+    with_snow = whole.assign(rain_mm=whole.rain_mm + _snow_before_record_mm(record))
     if all(balance.runoff_over_rain.median() > 1 for balance in by_period.values()):  # so no shift is to blame
-        _require_enough_rain(basin, whole[is_judged], "over all periods")
+        _require_enough_rain(basin, with_snow[is_judged], "over all periods")
     _require_one_ratio(record, stretches, whole, is_judged)
 
-    _require_enough_rain(basin, whole[is_judged], "over all periods")
+    _require_enough_rain(basin, with_snow[is_judged], "over all periods")
     for name, balance in by_period.items():
         if len(record.rows(name)) * basin.step_s >= YEAR_S:
             _require_enough_rain(basin, balance[is_judged], f"in the {name} period")
@@ -117,6 +119,14 @@ def require_balance(record: Record) -> None:
         misfits = balance[is_flowing & (is_too_much | is_too_little)]
         if len(misfits) > MOST_MISFIT_SHARE * is_flowing.sum():
             raise _refusal(basin, f"in the {name} period", misfits, is_flowing.sum())
+
+
+def _snow_before_record_mm(record: Record) -> np.ndarray:
+    """A record of under a year that starts after the periods do may give back what fell in the half year before."""
+    rows, step_s = record.checked_rows, record.basin.step_s
+    periods_start = min(period_ranges(record.basin, name)[0].start for name in PERIOD_NAMES) - record.first_step
+    first = rows[0] if len(rows) * step_s >= YEAR_S else max(periods_start, rows[0] - SNOW_SEASON_S // step_s)
+    return np.nansum(record.supply.rain_mm[first : rows[0]], 0)
 
 
 def _judged(record: Record) -> np.ndarray:
@@ -159,7 +169,7 @@ def require_rain(record: Record) -> None:
     record = replace(record, supply=replace(record.supply, inflow_m3s=np.zeros_like(record.supply.inflow_m3s)))
     _require_no_deluge(record, _stretches(record), is_judged)  # beside which any period would be dry
     whole = water_balance(record, record.checked_rows)
-    for name in PERIOD_NAMES:
+    for name in record.periods:
         balance = water_balance(record, record.rows(name))
         is_observed = is_judged & (balance.years > 0)
         other_mm_per_year = (whole.rain_mm - balance.rain_mm) / (whole.years - balance.years)
@@ -218,7 +228,7 @@ def _require_one_ratio(record: Record, stretches: list[Stretch], whole: pd.DataF
 def _stretches(record: Record) -> list[Stretch]:
     """In order of time."""
     pieces = []
-    for name in PERIOD_NAMES:
+    for name in record.periods:
         rows = record.rows(name)
         pieces += np.array_split(rows, max(1, len(rows) * record.basin.step_s // YEAR_S))
     return [Stretch(rows, water_balance(record, rows)) for rows in sorted(pieces, key=lambda rows: rows[0])]
@@ -233,13 +243,13 @@ def _shift_refusal(record: Record, stretch: Stretch, has_shifted: pd.Series, usu
     if 2 * len(ids) > len(has_shifted):
         suspects = f"the discharge or the rain ({basin.forcing['rain'].file}) changes its units, or the rain has zeros"
     return InputError(
-        f"{basin.discharge.file}: {record.between(stretch.rows)}, the "
+        f"{basin.discharge_file}: {record.between(stretch.rows)}, the "
         f"runoff at {listed(ids)} is {ratio:.2g} times the rain, against {usual:.2g} in the rest of the record"
         f"{likely_mistake(ratio / usual)}. Check whether {suspects}. If the record is right, {way_on('shifts', ids)}."
     )
 
 
-def _require_flow_to_grow_with_area(basin: Basin, balance: pd.DataFrame) -> None:
+def _require_flow_to_grow_with_area(basin: Basin, balance: pd.DataFrame, period: str) -> None:
     """A depth that is read as a flow, or the reverse, is wrong by each gauge's area, so many still pass the limits.
 
     But their ratios then go with the area to the power of -1 or 1, where true ones hardly depend on it.
@@ -261,7 +271,7 @@ def _require_flow_to_grow_with_area(basin: Basin, balance: pd.DataFrame) -> None
     # A large river that runs from wet mountains into dry plains has such a trend too, but not such a median.
     if PLAUSIBLE_RATIOS[0] < corrected < PLAUSIBLE_RATIOS[1]:
         raise InputError(
-            f"{basin.discharge.file}: in the training period, the gauges' runoff over rain follows their areas, from "
+            f"{basin.discharge_file}: in the {period} period, the gauges' runoff over rain follows their areas, from "
             f"{ratio.min():.2g} to {ratio.max():.2g}. The likely cause is {cause}, without which its median would be "
             f"{corrected:.2g}: check basin.discharge.units. If the flow is right, {way_on('balance')}."
         )
@@ -288,7 +298,7 @@ def _refusal(basin: Basin, when: str, misfits: pd.DataFrame, judged: int) -> Inp
     rain = "the rain and the inflows" if basin.inflows else "the rain"
     table = misfits.drop(columns="years").to_string(float_format="%.4g", max_rows=20)
     return InputError(
-        f"{basin.discharge.file}: {when}, the flow at {len(misfits)} of {judged} gauges does not fit "
+        f"{basin.discharge_file}: {when}, the flow at {len(misfits)} of {judged} gauges does not fit "
         f"{rain}\n{table}\n{_likely_cause(basin, misfits, judged)} If the flow is right (karst, a diversion, a "
         f"desert), list the gauges in basin.gauges.accept, or {way_on('balance')}."
     )
@@ -306,12 +316,13 @@ def _likely_cause(basin: Basin, misfits: pd.DataFrame, judged: int) -> str:
 
     m3s_per_mm_day = M3_PER_MM_KM2 * misfits.area_km2.median() / DAY_S
     mistakes = UNIT_MISTAKES
-    if is_runoff_depth(basin.discharge.units):
+    is_depth = basin.discharge is not None and is_runoff_depth(basin.discharge.units)
+    if is_depth:
         mistakes = {"m3/s read as mm/d": m3s_per_mm_day, "in/d read as mm/d": 1 / 25.4}
     mistake = min(mistakes, key=lambda name: abs(np.log(ratio / mistakes[name] / USUAL_RATIO)))
     units = f"{mistake}, without which the ratio would be {ratio / mistakes[mistake]:.2g}"
     ratio_as_depth = ratio * m3s_per_mm_day
-    if not is_runoff_depth(basin.discharge.units) and PLAUSIBLE_RATIOS[0] < ratio_as_depth < PLAUSIBLE_RATIOS[1]:
+    if not is_depth and PLAUSIBLE_RATIOS[0] < ratio_as_depth < PLAUSIBLE_RATIOS[1]:
         units += f", or mm/d read as m3/s ({ratio_as_depth:.2g})"
     area = "a wrong area_km2"
     if basin.terrain:

@@ -7,9 +7,10 @@ import pandas as pd
 
 from pipeline.conf.basin import DAY_S, Basin
 from pipeline.conf.clock import label, season_steps
-from pipeline.conf.periods import PERIOD_NAMES, in_words
+from pipeline.conf.periods import PERIOD_NAMES, PeriodName, in_words
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
+from pipeline.forcing.discharge import has_record
 from pipeline.store.prepared import Prepared
 
 ShardValues = Callable[[str], Iterator[np.ndarray]]  # from a channel's name to its (steps, nodes), shard by shard
@@ -55,14 +56,23 @@ def checked_coverage(basin: Basin, prepared: Prepared, values: ShardValues) -> p
                 )
             counts[f"{name}: steps missing"] = int((~complete).sum())
         usable, left_out = prepared.issue_steps(basin, period, list(basin.forcing))
-        missing = np.isnan(index.discharge[rows])
-        if missing.all() and period != "test":
-            raise InputError(f"{basin.discharge.file}: does not cover the {period} period: it has no discharge in it")
-        counts["discharge: gauge-steps missing"] = int(missing.sum())
+        counts["discharge: gauge-steps missing"] = int(np.isnan(index.discharge[rows]).sum())
         counts["issue times"] = len(usable)
         counts["skipped: weather data is missing"] = left_out
         columns[period] = counts
+    if has_record(basin, prepared.graph) and len(periods_without_flow(basin, prepared)) == len(PERIOD_NAMES):
+        first, last = basin.periods.span
+        raise InputError(
+            f"{basin.discharge_file}: has no discharge in any period, from {first} to {last}; "
+            "for a basin with no record, give basin.discharge=null"
+        )
     return pd.DataFrame(columns)
+
+
+def periods_without_flow(basin: Basin, prepared: Prepared) -> list[PeriodName]:
+    index = prepared.index
+    rows = {period: season_steps(basin, period) - index.steps.start for period in PERIOD_NAMES}
+    return [period for period in PERIOD_NAMES if np.isnan(index.discharge[rows[period]]).all()]
 
 
 def _emptiest_gauges(prepared: Prepared, shards: Iterator[np.ndarray], rows: np.ndarray) -> str:

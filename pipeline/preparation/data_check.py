@@ -6,6 +6,7 @@ from dataclasses import dataclass
 import numpy as np
 import pandas as pd
 
+from pipeline.conf.basin import Basin
 from pipeline.conf.clock import season_steps
 from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.conf.trust import EVERY_GAUGE
@@ -13,6 +14,7 @@ from pipeline.errors import InputError
 from pipeline.forcing.screen import lasting_faults
 from pipeline.forcing.shifts import described, find_shifts
 from pipeline.preparation.balance import odd_gauges, require_balance, require_rain, water_balance
+from pipeline.preparation.coverage import periods_without_flow
 from pipeline.preparation.record import MOST_LISTED, Record, listed, way_on
 from pipeline.preparation.timing import early_gauges, lags
 from pipeline.store.layout import SET_ASIDE
@@ -25,7 +27,7 @@ MOST_SPIKE_SHARE = 0.005
 
 @dataclass(frozen=True)
 class DataCheck:
-    runoff_over_rain: np.ndarray  # by gauge, in the training period
+    runoff_over_rain: np.ndarray  # by gauge, in the training period, or else the first with flow
     lag_h: np.ndarray  # the same
     odd_gauges: dict[str, float]  # the runoff over rain of those whose balance is odd, by id
     early_gauges: list[str]
@@ -41,14 +43,17 @@ def check_data(as_read: Record, is_impossible: np.ndarray) -> DataCheck:
     is_lasting = lasting_faults(flow_m3s, is_impossible, as_read.basin.step_s)
     is_spike = is_impossible & ~is_lasting
     record = dataclasses.replace(as_read, flow_m3s=np.where(is_spike, np.nan, flow_m3s))
+    if not record.periods:  # every other check needs flow
+        unknown = np.full(len(record.graph.gauges.id), np.nan)
+        return DataCheck(unknown, unknown, odd_gauges={}, early_gauges=[])
     require_rain(record)  # first, since every flood looks like a shift without it
     _require_one_level(dataclasses.replace(as_read, flow_m3s=flow_m3s), is_impossible)
     require_balance(record)
     early = early_gauges(record)
     _require_isolated(as_read, is_impossible, is_lasting)
 
-    balance = water_balance(record, record.rows("train"))
-    lag_h = np.array([lag.hours for lag in lags(record, "train")])
+    balance = water_balance(record, record.rows(record.periods[0]))
+    lag_h = np.array([lag.hours for lag in lags(record, record.periods[0])])
     return DataCheck(balance.runoff_over_rain.to_numpy(), lag_h, odd_gauges(balance), early)
 
 
@@ -67,7 +72,7 @@ def _require_one_level(record: Record, is_impossible: np.ndarray) -> None:
     lines = [f"  {record.label(own.row)}: {ids[own.gauge]} {described(own.factor)}" for own in shifts[:MOST_LISTED]]
     shifted = list(dict.fromkeys(ids[own.gauge] for own in shifts))
     raise InputError(
-        f"{record.basin.discharge.file}: the flow at {listed(shifted)} shifts to another level, as when the units "
+        f"{record.basin.discharge_file}: the flow at {listed(shifted)} shifts to another level, as when the units "
         "change part-way\n" + "\n".join(lines) + "\nGive the whole record in one unit, or empty the wrong part. "
         f"If the shift is real, as when a dam closes, {way_on('shifts', shifted)}."
     )
@@ -84,7 +89,7 @@ def _require_isolated(record: Record, is_impossible: np.ndarray, is_lasting: np.
         elif len(np.unique(flow_m3s[rows, gauge])) <= most_spikes:
             continue
         raise InputError(
-            f"{record.basin.discharge.file}: {record.between(rows)}, {ids[gauge]} "
+            f"{record.basin.discharge_file}: {record.between(rows)}, {ids[gauge]} "
             f"has {len(rows)} readings of up to {np.abs(flow_m3s[rows, gauge]).max():.4g} m3/s that its area and its "
             "rain cannot give, too many to be spikes. Check their units and the rain of those days, or empty them. "
             f"If they are real, as below a dam, {way_on('spikes', [ids[gauge]])}."
@@ -116,7 +121,7 @@ def set_aside_table(record: Record, is_impossible: np.ndarray) -> pd.DataFrame:
     return pd.DataFrame(columns)
 
 
-def remarks_on(check: DataCheck, set_aside: pd.DataFrame, prepared: Prepared) -> list[str]:
+def remarks_on(basin: Basin, check: DataCheck, set_aside: pd.DataFrame, prepared: Prepared) -> list[str]:
     index, gauges = prepared.index, prepared.graph.gauges
     remarks = []
     if len(set_aside):
@@ -126,7 +131,13 @@ def remarks_on(check: DataCheck, set_aside: pd.DataFrame, prepared: Prepared) ->
             f"If they are real, {way_on('spikes', set_aside.gauge.unique().tolist())}."
         )
     is_silent = np.isnan(index.discharge).all(0)
-    if is_silent.any():
+    empty = periods_without_flow(basin, prepared)
+    if "train" in empty or "val" in empty:
+        where = "" if is_silent.all() else f" in the {' and the '.join(empty)} period"
+        remarks.append(f"no discharge{where}, so this basin can be forecast with weights=, but not trained")
+    elif empty:
+        remarks.append("no discharge in the test period, so its forecasts cannot be scored")
+    if is_silent.any() and not is_silent.all():
         remarks.append(f"no record, so forecast but neither trained on nor scored: {', '.join(gauges.id[is_silent])}")
     if check.odd_gauges:
         odd = ", ".join(f"{gauge_id} ({ratio:.3g})" for gauge_id, ratio in check.odd_gauges.items())

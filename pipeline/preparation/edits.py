@@ -36,7 +36,10 @@ def require_unedited(basin: Basin, prepared: Prepared) -> None:
 
 
 def _require_same_series(basin: Basin, prepared: Prepared, name: str) -> None:
-    path = (basin.discharge if name == "discharge" else basin.channels[name]).file
+    source = basin.discharge if name == "discharge" else basin.channels[name]
+    if source is None:
+        raise _edited(prepared.folder, "was prepared with discharge, which the basin file no longer has")
+    path = source.file
     changed = f"the raw files of {name} have changed since preprocessing"
     if sum(file.stat().st_size for file in matching_files(path)) > HASHED_BYTES:  # other ranks cannot wait so long
         raise _edited(path, f"{changed}, and are too large to compare value by value")
@@ -56,11 +59,10 @@ def _require_same_series(basin: Basin, prepared: Prepared, name: str) -> None:
 
 
 def _first_edited_discharge(basin: Basin, prepared: Prepared, steps: range) -> int | None:
-    from pipeline.forcing.discharge import open_discharge  # the readers are slow to import, and seldom needed
+    from pipeline.forcing.discharge import stored_discharge  # the readers are slow to import, and seldom needed
 
     was = prepared.index.discharge_as_read()[: len(steps)]
-    with scratch_file(basin.discharge.file) as scratch:
-        now = open_discharge(basin, prepared.graph, scratch).stored(steps)
+    now = stored_discharge(basin, prepared.graph, steps)
     differs = ~np.isclose(was, now, rtol=1e-6, atol=0, equal_nan=True)
     for gauge in np.flatnonzero(differs.any(0)):
         differs[_newer_from(~np.isnan(was[:, gauge]), ~np.isnan(now[:, gauge])) :, gauge] = False

@@ -10,6 +10,7 @@ import numpy as np
 
 from hpc.mpi import Team
 from pipeline.conf.basin import Basin
+from pipeline.conf.series import Discharge
 from pipeline.errors import InputError, WriteError
 from pipeline.files import scratch_file
 from pipeline.forcing.nodes import NodeForcing, is_grid, open_channel
@@ -77,6 +78,8 @@ def _try_without_graph(basin: Basin, name: str) -> None:
         return
     forcing = basin.forcing.get(name)
     source = forcing or basin.discharge
+    if source is None:
+        return
     key = f"basin.forcing.{name}" if forcing else "basin.discharge"
     if forcing and is_grid(forcing, has_terrain=basin.terrain is not None):
         require_record(basin, forcing, Grid(name, forcing, key).series(np.array([0]), basin.step_s).steps)
@@ -84,6 +87,8 @@ def _try_without_graph(basin: Basin, name: str) -> None:
         read_raster(forcing.zones, forcing.crs, key)
     elif not (forcing and forcing.stations):
         ids = _gauge_ids(basin)
+        if isinstance(source, Discharge) and set(ids) <= set(source.no_record):
+            return
         with scratch_file(source.file) as scratch:
             tables = Tables(source, ids, name, key, scratch)
             if len(tables.absent) == len(ids):

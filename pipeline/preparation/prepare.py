@@ -80,7 +80,7 @@ def prepare(
             lock.confirm()
             staging.commit(prepared, graph_file, prepared_text(basin, typed), tables)
             network.write_missing(basin, folder, writer.graph)
-            remarks = remarks_on(checked.check, set_aside, prepared)
+            remarks = remarks_on(basin, checked.check, set_aside, prepared)
             say("\n" + "\n\n".join([*listings, checked.coverage.to_string(), *remarks]) + "\n")
 
         team.alone(finish)

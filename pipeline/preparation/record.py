@@ -1,5 +1,6 @@
 """What the data checks look at, and the words that their errors share."""
 
+import functools
 from collections.abc import Sequence
 from dataclasses import dataclass
 
@@ -23,7 +24,19 @@ class Record:
     supply: Supply
 
     def rows(self, period: PeriodName) -> np.ndarray:
-        return period_steps(self.basin, period) - self.first_step
+        """Those of the period between the record's first reading and its last."""
+        rows = period_steps(self.basin, period) - self.first_step
+        return rows[(rows >= self._span.start) & (rows < self._span.stop)]
+
+    @functools.cached_property
+    def _span(self) -> range:
+        observed = np.flatnonzero(~np.isnan(self.flow_m3s).all(1))
+        return range(observed[0], observed[-1] + 1) if len(observed) else range(0)
+
+    @property
+    def periods(self) -> list[PeriodName]:
+        """Those that the record reaches. The first is the training period, unless the record lacks that."""
+        return [name for name in PERIOD_NAMES if len(self.rows(name))]
 
     @property
     def checked_rows(self) -> np.ndarray:

@@ -14,7 +14,7 @@ from pipeline.conf.clock import period_ranges
 from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.conf.runoff import CHANNELS, WEATHER
 from pipeline.files import scratch_file
-from pipeline.forcing.discharge import open_discharge
+from pipeline.forcing.discharge import has_record, stored_discharge
 from pipeline.forcing.nodes import NodeForcing, is_grid, open_channel
 from pipeline.forcing.runoff.model import evaporation_source
 from pipeline.preparation.coverage import require_record
@@ -61,9 +61,8 @@ class SeriesWriter:
         if index and index.steps == self.steps and index.inputs["graph"] == self._inputs["graph"]:
             self._say("discharge: up to date")
             return index.discharge_as_read()
-        with scratch_file(self._basin.discharge.file, self._staging.path) as scratch:
-            discharge = open_discharge(self._basin, self.graph, scratch).stored(self.steps)
-        self._say("discharge: read")
+        discharge = stored_discharge(self._basin, self.graph, self.steps, self._staging.path)
+        self._say("discharge: read" if has_record(self._basin, self.graph) else "discharge: none")
         return discharge
 
     def write_channel(self, name: str) -> None:

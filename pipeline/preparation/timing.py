@@ -6,7 +6,7 @@ import numpy as np
 from scipy import signal
 
 from pipeline.conf.basin import DAY_S
-from pipeline.conf.periods import PERIOD_NAMES, PeriodName
+from pipeline.conf.periods import PeriodName
 from pipeline.errors import InputError
 from pipeline.preparation.record import Record, listed, way_on
 
@@ -71,7 +71,7 @@ def early_gauges(record: Record) -> list[str]:
     if gauges.regulated is not None:  # a dam lets water go when it likes
         is_judged &= ~gauges.regulated
     clearly_early = []
-    for period in PERIOD_NAMES:
+    for period in record.periods:
         by_id = dict(zip(gauges.id, lags(record, period), strict=True))
         sure = [gauge_id for gauge_id in gauges.id[is_judged] if by_id[gauge_id].is_sure]
         early = [gauge_id for gauge_id in sure if by_id[gauge_id].hours < 0]
@@ -83,7 +83,7 @@ def early_gauges(record: Record) -> list[str]:
             if basin.step_s < DAY_S:
                 keys = "the timezone and the stamp of each"
             raise InputError(
-                f"{basin.discharge.file}: in the {period} period, the flow rises before the rain of "
+                f"{basin.discharge_file}: in the {period} period, the flow rises before the rain of "
                 f"{basin.forcing['rain'].file}, by {hours:g} h, at {listed(early)}. One of their clocks is wrong: "
                 f"check {keys}. If both are right, {way_on('timing')}."
             )

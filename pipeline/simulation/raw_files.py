@@ -11,6 +11,7 @@ import xarray as xr
 from pipeline.conf.basin import Basin
 from pipeline.conf.clock import season_steps, times
 from pipeline.conf.periods import PERIOD_NAMES
+from pipeline.conf.series import Discharge
 from pipeline.conf.terrain import Terrain
 from pipeline.errors import InputError
 from pipeline.simulation import ledger, sites, water
@@ -25,8 +26,11 @@ def simulate(basin: Basin, say: Callable[[str], None]) -> Path:
     terrain, gauge_file = basin.terrain, basin.gauges.file
     if terrain is None or gauge_file is None:
         raise InputError(f"basin {basin.name} has no terrain, which a simulation needs; try basin=demo")
-    _require_writable(basin, terrain)
-    outputs = [source.file for source in (basin.discharge, basin.dams, *basin.forcing.values()) if source]
+    discharge = basin.discharge
+    if discharge is None:
+        raise InputError(f"basin {basin.name} has no discharge section, which names the file to simulate")
+    _require_writable(basin, terrain, discharge)
+    outputs = [source.file for source in (discharge, basin.dams, *basin.forcing.values()) if source]
     ledger.require_own([terrain.file, gauge_file, *outputs] if basin.simulation else outputs)
     rng = np.random.default_rng(basin.simulation.seed if basin.simulation else 0)
     if basin.simulation:
@@ -58,14 +62,14 @@ def simulate(basin: Basin, say: Callable[[str], None]) -> Path:
         measured = np.column_stack([water.as_measured(flow, rng) for flow in true]) * site.flow_scale
         flows.append(pd.DataFrame(measured, pd.Index(stamps, name="time"), site.gauge_ids))
         say(f"simulated {days[0]} to {days[-1]}")
-    with ledger.writing(basin.discharge.file) as path:
+    with ledger.writing(discharge.file) as path:
         pd.concat(flows).to_csv(path, float_format="%.5g")
     for path in stale:
         path.unlink()
-    return basin.discharge.file.parent
+    return discharge.file.parent
 
 
-def _require_writable(basin: Basin, terrain: Terrain) -> None:
+def _require_writable(basin: Basin, terrain: Terrain, discharge: Discharge) -> None:
     """The basin file must describe the files as they will be written."""
     if basin.step_s != 3600 or (basin.simulation and terrain.d8):
         raise InputError("a simulated basin has a step of 1h, and a made-up one has a dem")
@@ -81,9 +85,9 @@ def _require_writable(basin: Basin, terrain: Terrain) -> None:
             raise InputError(f"{name} cannot be simulated; leave it out with basin.forcing.{name}=null")
         if forcing.zones or not re.fullmatch(r"[^*?[]*\*[^*?[]*\.nc", forcing.file.name):
             raise InputError(f"simulated {name} is a grid, so basin.forcing.{name}.file must be like {name}-*.nc")
-    if not re.fullmatch(r"[^*?[]*\.csv", basin.discharge.file.name):
+    if not re.fullmatch(r"[^*?[]*\.csv", discharge.file.name):
         raise InputError("simulated discharge is one table, so basin.discharge.file must be like discharge.csv")
-    for series, source in [("discharge", basin.discharge), *basin.forcing.items()]:
+    for series, source in [("discharge", discharge), *basin.forcing.items()]:
         if source.units not in (None, UNITS[series]) or source.timezone not in (None, "UTC") or source.stamp != "end":
             raise InputError(
                 f"simulated {series} is in {UNITS[series]} with stamps that end their hour in UTC, "

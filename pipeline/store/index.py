@@ -124,6 +124,8 @@ def source_fingerprint(basin: Basin, name: str, method: int = READING_METHOD) ->
     if name == "attributes" and basin.attributes:
         return digest(method, fingerprint(basin.attributes))
     source = basin.discharge if name == "discharge" else basin.channels[name]
+    if source is None:
+        return digest(method)
     return digest(method, fingerprint(source, ignored=_FOR_MODELS_ALONE), basin.step_s)
 
 

@@ -66,7 +66,7 @@ def _gauge_table(basin: Basin) -> GaugeTable:
     if settings.area_km2 is None:
         return read_sub_catchments(settings)
     lone = Gauge(settings.id or basin.name, "", math.nan, math.nan, settings.area_km2, downstream_id="")
-    return GaugeTable(basin.discharge.file, [lone], WGS84)
+    return GaugeTable(basin.forcing["rain"].file, [lone], WGS84)
 
 
 def _own_areas_km2(table: GaugeTable, area_km2: np.ndarray, below: np.ndarray) -> np.ndarray:

@@ -114,7 +114,6 @@ def test_archived_forecasts_of_the_rain_that_fell_give_the_hindcast(stream):
 
 FAULTS = {
     "rain.*too short a history": lambda site: keep(site, NOW - 20 * HOUR, None, ["rain"]),
-    r"discharge\.csv: too short a history": lambda site: keep(site, NOW - 20 * HOUR, None, ["discharge.csv"]),
     "rain: stale observations": lambda site: keep(site, None, NOW - HOUR, ["rain"]),
     r"discharge\.csv: stale observations": lambda site: keep(site, None, NOW - 7 * HOUR, ["discharge.csv"]),
     "too short a rain forecast": lambda site: keep(site, None, NOW + 3 * HOUR),

@@ -54,3 +54,18 @@ def test_an_absent_gauge_is_a_silent_one_unless_its_id_may_be_mistyped(tiny, cap
     with pytest.raises(InputError, match=r"no column for SIM03.*basin\.discharge\.no_record$"):
         live(tiny)
     xr.testing.assert_equal(live(tiny, "basin.discharge.no_record=[SIM03]"), silent)
+
+
+def test_steps_before_a_feed_begins_are_missing(tiny):
+    with tiny.discharge() as table:
+        table.loc[:"2020-02-15T04:00"] = np.nan
+    with_empty_rows = live(tiny)
+    table.loc["2020-02-15T05:00":].to_csv(tiny.root / "discharge.csv")
+    xr.testing.assert_equal(live(tiny), with_empty_rows)
+
+
+@pytest.mark.parametrize("no_flow", ["basin.discharge=null", "basin.discharge.no_record=[SIM01,SIM02,SIM03]"])
+def test_a_basin_with_no_record_is_forecast_as_if_every_gauge_were_hidden(tiny, no_flow):
+    hide = "evaluate.hide=[SIM01,SIM02,SIM03]"
+    hidden = live(tiny, hide)
+    xr.testing.assert_equal(live(tiny, hide, no_flow), hidden)

@@ -104,7 +104,7 @@ FAULTS = {
     r"rain-.*truncated": lambda site: cut(site.rain),
     r"gauges\.csv: gauge far .* off the raster": lambda site: append(site.root / "gauges.csv", "far,,3,50,10,\n"),
     r"discharge\.csv: duplicate": lambda site: append(site.root / "discharge.csv", "2019-12-20 00:00:00,7,7,7\n"),
-    r"discharge\.csv: does not cover the val period": lambda site: blank(site, "2020-02-20", None),
+    r"discharge\.csv: has no discharge in any period": lambda site: blank(site, "2019-01-01", None),
     r"rain-.*does not cover the val period": lambda site: edit_rain(site, lambda d: d.sel(time=slice("2020-02-22"))),
     r"rain-.*does not cover the basin, only": lambda site: edit_rain(site, lambda d: d.sel(lat=slice(42, None))),
     r"rain-.*does not cover the basin: part": lambda site: edit_rain(site, lambda d: d.where(d.lat > 42)),
