@@ -8,11 +8,12 @@ from pydantic import Field, ValidationInfo, field_validator, model_validator
 
 from pipeline.conf.attributes import Attributes
 from pipeline.conf.channels import KNOWN_FORCINGS, check_channel_names, check_forcing_names
+from pipeline.conf.dataset import Dataset, filled_in
 from pipeline.conf.fetch import Fetch
 from pipeline.conf.periods import Periods
 from pipeline.conf.runoff import Runoff
-from pipeline.conf.section import FolderName, RawPath, Section
-from pipeline.conf.series import Discharge, Forcing, ForcingName, Inflow
+from pipeline.conf.section import FolderName, RawPath, Section, Table
+from pipeline.conf.series import Discharge, Forcing, ForcingName, Inflow, Source
 from pipeline.conf.simulation import Simulation
 from pipeline.conf.terrain import Dams, Gauges, Terrain
 from pipeline.conf.trust import Trust
@@ -21,6 +22,7 @@ DAY_S = 86_400
 MOST_WINDOW_STEPS = 100_000
 MOST_STEPS = 10_000_000  # from the first period's start to the last one's end
 MOST_AREA_KM2 = 10_000_000  # the Amazon drains seven million
+_TABLE_OR_LONE = "needs either file, the gauge table, or the area_km2 of a lone gauge, and not both"
 
 
 def step_seconds(step: str) -> int:
@@ -51,11 +53,16 @@ class BasinGauges(Gauges):
     id: str | None = Field(default=None, min_length=1)
     """That lone gauge's id; by default the basin's name."""
 
+    @property
+    def is_stated(self) -> bool:
+        """If not, a data set must give the gauges."""
+        return self.file is not None or self.area_km2 is not None
+
     @model_validator(mode="after")
     def _table_or_lone(self) -> Self:
-        if (self.file is None) == (self.area_km2 is None):
-            raise ValueError("needs either file, the gauge table, or the area_km2 of a lone gauge, and not both")
-        if self.file and self.id:
+        if self.file and self.area_km2:
+            raise ValueError(_TABLE_OR_LONE)
+        if self.id and self.area_km2 is None:
             raise ValueError("takes id only with area_km2; a table has its own ids")
         return self
 
@@ -68,6 +75,8 @@ def _lacks_terrain(info: ValidationInfo) -> bool:
 class Basin(Section):
     name: FolderName
     """The basin's folder under `out`."""
+    dataset: Dataset | None = None
+    """CAMELS or Caravan as downloaded, which gives the step, gauges, series and attributes."""
     step: str
     """Time step, such as 1h or 1d."""
     terrain: Terrain | None = None
@@ -94,6 +103,19 @@ class Basin(Section):
     fetch: Fetch | None = None
     """What `pipeline.fetch` downloads."""
 
+    @model_validator(mode="before")
+    @classmethod
+    def _from_dataset(cls, given: Any) -> Any:
+        return filled_in(given) if isinstance(given, dict) and given.get("dataset") is not None else given
+
+    @model_validator(mode="after")
+    def _fits_dataset(self) -> Self:
+        if self.dataset and (self.terrain or self.step_s != DAY_S):
+            raise ValueError("a dataset holds daily means over whole catchments, so it takes step 1d and no terrain")
+        if self.dataset and self.dataset.gauges is not None and self.gauges.is_stated:
+            raise ValueError("takes dataset.gauges or gauges of your own, not both")
+        return self
+
     # Sections are compared as each is read, with the sound ones before it, so that one fault hides no other.
     @field_validator("dams", "simulation", "fetch")
     @classmethod
@@ -105,7 +127,9 @@ class Basin(Section):
     @field_validator("gauges")
     @classmethod
     def _placed_on_terrain(cls, gauges: BasinGauges, info: ValidationInfo) -> BasinGauges:
-        if info.data.get("terrain") and gauges.file is None:
+        if not gauges.is_stated and not info.data.get("dataset"):
+            raise ValueError(_TABLE_OR_LONE)
+        if info.data.get("terrain") and gauges.file is None and not info.data.get("dataset"):
             raise ValueError("with terrain, gauges.file must name a table that has the gauges' positions")
         return gauges
 
@@ -185,6 +209,19 @@ class Basin(Section):
     def channels(self) -> dict[str, Forcing | Inflow]:
         """Every series that is read onto the nodes, by its name in the shards."""
         return {**self.forcing, **self.inflows}
+
+    def is_from_dataset(self, section: Table | None) -> bool:
+        return self.dataset is not None and section is not None and section.file == self.dataset.folder
+
+    @property
+    def has_dataset_gauges(self) -> bool:
+        return not self.gauges.is_stated
+
+    @property
+    def dataset_series(self) -> dict[str, Source]:
+        """The discharge and the forcings, as far as they are read from the data set."""
+        sources = {"discharge": self.discharge, **self.forcing}
+        return {name: source for name, source in sources.items() if source and self.is_from_dataset(source)}
 
     @property
     def discharge_file(self) -> Path | None:

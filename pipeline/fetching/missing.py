@@ -6,10 +6,12 @@ from pathlib import Path
 import pandas as pd
 
 from pipeline.conf.basin import Basin
-from pipeline.conf.section import Section
+from pipeline.conf.section import Section, Table
 from pipeline.errors import InputError
 from pipeline.fetching.folder import Folder
 from pipeline.fetching.plan import GRIDS, archive_files, labelled
+from pipeline.sources.datasets.catchments import gauge_table
+from pipeline.sources.datasets.fingerprints import files_of
 from pipeline.sources.paths import matching_files
 from pipeline.sources.simulated import is_simulated
 
@@ -26,7 +28,14 @@ def require_raw_files(basin: Basin, arguments: list[str]) -> None:
     sections |= {f"inflows.{name}": source for name, source in basin.inflows.items()}
     faults: dict[Path, str] = {}
     optional = []
+    # A data set names what it lacks itself.
+    if basin.has_dataset_gauges:
+        gauge_table(basin)
+    for name in basin.dataset_series:
+        files_of(basin, name)
     for key, section in sections.items():
+        if isinstance(section, Table) and basin.is_from_dataset(section):
+            continue
         for path in (value for _, value in section or () if isinstance(value, Path)):
             try:
                 matching_files(path)

@@ -9,7 +9,15 @@ from pipeline.conf.attributes import Attributes
 from pipeline.conf.basin import Basin
 from pipeline.errors import InputError
 from pipeline.forcing.weights import raster_weights
-from pipeline.sources.attributes import KEY, is_listed, raster_classes, read_attribute_raster, read_attribute_table
+from pipeline.sources.attributes import (
+    KEY,
+    Columns,
+    is_listed,
+    raster_classes,
+    read_attribute_raster,
+    read_attribute_table,
+)
+from pipeline.sources.datasets.attributes import read_attributes
 from pipeline.sources.paths import is_table, matching_files
 from pipeline.terrain.graph import BasinGraph, Footprint, UserAttributes
 
@@ -25,6 +33,10 @@ def user_attributes(
     if settings is None:
         return UserAttributes((), np.empty((len(graph.downstream), 0)), np.empty((len(graph.gauges.id), 0)))
 
+    if basin.dataset and basin.is_from_dataset(settings):
+        columns = read_attributes(basin.dataset, settings, graph.gauges.id.tolist())
+        return _stacked(_from_columns(columns, graph, say))
+
     gathered: OnGraph = {}
     found: list[str] = []
     for path in matching_files(settings.file):
@@ -32,11 +44,7 @@ def user_attributes(
         if is_table(path):
             columns = read_attribute_table(path, settings, graph.gauges.id.tolist(), basin.gauges.exclude)
             found += columns.found
-            for remark in columns.remarks:
-                say(f"attributes: {remark}")
-            # A table tells nothing finer than a whole catchment, so a node takes the smallest that it lies in.
-            nearest_gauge = graph.nearest_gauge()
-            own = {name: (values[nearest_gauge], values) for name, values in columns.values.items()}
+            own = _from_columns(columns, graph, say)
         else:
             found.append(path.stem)
             if not is_listed(path.stem, settings.exclude):
@@ -51,8 +59,20 @@ def user_attributes(
                 raise InputError(f"{settings.file}: has no column or raster {name}, which {KEY}.{option} lists")
     if not gathered:
         raise InputError(f"{settings.file}: holds no attribute; to go without, give {KEY}=null")
+    return _stacked(gathered)
+
+
+def _stacked(gathered: OnGraph) -> UserAttributes:
     by_node, by_gauge = zip(*gathered.values(), strict=True)
     return UserAttributes(tuple(gathered), np.column_stack(by_node), np.column_stack(by_gauge))
+
+
+def _from_columns(columns: Columns, graph: BasinGraph, say: Callable[[str], None]) -> OnGraph:
+    for remark in columns.remarks:
+        say(f"attributes: {remark}")
+    # A table tells nothing finer than a whole catchment, so a node takes the smallest that it lies in.
+    nearest_gauge = graph.nearest_gauge()
+    return {name: (values[nearest_gauge], values) for name, values in columns.values.items()}
 
 
 def _from_raster(

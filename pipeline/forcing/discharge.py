@@ -8,7 +8,8 @@ import numpy as np
 from pipeline.conf.basin import Basin
 from pipeline.errors import InputError
 from pipeline.files import scratch_file
-from pipeline.sources.series import SideBySide
+from pipeline.sources.datasets.series import open_series
+from pipeline.sources.series import Series, SideBySide
 from pipeline.sources.tables import Tables
 from pipeline.terrain.graph import BasinGraph
 
@@ -17,15 +18,17 @@ STEPS_PER_READ = 4096
 
 
 class GaugeDischarge:
-    def __init__(self, series: SideBySide, is_recorded: np.ndarray) -> None:
+    def __init__(self, series: Series | SideBySide, is_recorded: np.ndarray) -> None:
+        """`series` has a column for every gauge, or only for the recorded ones."""
         self._series = series
+        self._columns = is_recorded if series.columns == len(is_recorded) else slice(None)
         self._is_recorded = is_recorded
         self.steps = series.steps  # from the first step with a record to the last
 
     def read(self, steps: range) -> np.ndarray:
         """(steps, gauges) in m3/s, NaN where not observed."""
         flow = np.full((len(steps), len(self._is_recorded)), np.nan)
-        flow[:, self._is_recorded] = self._series.read(steps)
+        flow[:, self._is_recorded] = self._series.read(steps)[:, self._columns]
         return flow
 
     def stored(self, steps: range) -> np.ndarray:
@@ -62,6 +65,11 @@ def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes], is_live:
     source, gauges = basin.discharge, graph.gauges
     is_recorded = _is_recorded(basin, graph)
     assert source is not None and is_recorded.any()
+
+    if basin.is_from_dataset(source):
+        # All gauges, since the same files are then read once for the forcings too.
+        series = open_series(basin, "discharge", gauges.id.tolist(), drained_km2(graph))
+        return GaugeDischarge(series, is_recorded)
 
     tables = Tables(source, gauges.id[is_recorded].tolist(), "discharge", KEY, scratch)
     # A live feed leaves out a silent gauge, and without terrain some gauges are there for their land alone. But where

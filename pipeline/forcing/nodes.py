@@ -13,6 +13,7 @@ from pipeline.forcing.inflows import NodeInflow
 from pipeline.forcing.stations import station_weights
 from pipeline.forcing.weights import Weights, area_weights, by_sub_catchment, grid_weights
 from pipeline.sources import grids
+from pipeline.sources.datasets.series import open_series
 from pipeline.sources.paths import is_table, matching_files
 from pipeline.sources.raster import read_raster
 from pipeline.sources.series import Series, SideBySide
@@ -31,6 +32,9 @@ def open_channel(
     if name not in basin.forcing:
         raise InputError(f"basin {basin.name} has no forcing and no inflow named {name}")
     source = basin.forcing[name]
+    if basin.is_from_dataset(source):
+        by_gauge = open_series(basin, name, graph.gauges.id.tolist())
+        return NodeForcing(name, source, basin.step_s, graph, footprint, scratch, by_gauge=by_gauge)
     # In the file of the discharge, a column that is named after a gauge holds its flow.
     is_by_gauge = source.stations is None and not isinstance(source.zones, Path)
     flow = basin.discharge
@@ -55,14 +59,18 @@ class NodeForcing:
         footprint: Footprint | None,
         scratch: IO[bytes],
         by_id: bool = True,
+        by_gauge: Series | None = None,
     ) -> None:
-        """`by_id` is as for `Tables`."""
+        """`by_id` is as for `Tables`. With `by_gauge`, the source's files have been opened already."""
         self._source = source
         self._graph = graph
         self._has_terrain = footprint is not None
         key = f"basin.forcing.{name}"
         self._series: Series | SideBySide
-        if is_grid(source, self._has_terrain):
+        if by_gauge:
+            weights = by_sub_catchment(graph)
+            self._series = by_gauge
+        elif is_grid(source, self._has_terrain):
             grid = grids.Grid(name, source, key)
             weights = self._covering(source.file, grid_weights(source.file, grid.axes, graph, footprint))
             self._series = grid.series(weights.columns, step_s)

@@ -12,6 +12,7 @@ from dataclasses import dataclass
 
 import numpy as np
 import pandas as pd
+from scipy import sparse
 
 from pipeline.conf.basin import Basin
 from pipeline.forcing.discharge import drained_km2
@@ -62,9 +63,9 @@ class Supply:
 
 def catchment_supply(basin: Basin, graph: BasinGraph, pieces: Callable[[str], Iterable[np.ndarray]]) -> Supply:
     """`pieces` gives a channel's values as (steps, nodes), one stretch of time after another."""
-    area_shares = graph.catchment_weights().T
+    area_shares = sparse.csr_array(graph.catchment_weights()).T  # a large sample has thousands of lone nodes
 
-    def by_gauge(name: str, weights: np.ndarray) -> np.ndarray:
+    def by_gauge(name: str, weights: sparse.sparray) -> np.ndarray:
         """A missing node spoils only the gauges below it."""
         totals = []
         for values in pieces(name):
@@ -76,7 +77,7 @@ def catchment_supply(basin: Basin, graph: BasinGraph, pieces: Callable[[str], It
     rain_mm = by_gauge("rain", area_shares)
     inflow_m3s = np.zeros_like(rain_mm)
     for name in basin.inflows:
-        inflow_m3s += by_gauge(name, np.sign(area_shares))
+        inflow_m3s += by_gauge(name, area_shares.sign())
     return Supply(rain_mm, inflow_m3s)
 
 

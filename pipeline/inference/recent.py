@@ -18,7 +18,8 @@ from pipeline.forcing.inflows import NodeInflow
 from pipeline.forcing.nodes import NodeForcing, open_channel
 from pipeline.forcing.screen import RECENT_RAIN_H, catchment_supply, impossible_readings
 from pipeline.forcing.shifts import described, find_shifts
-from pipeline.preparation.record import listed, way_on
+from pipeline.preparation.record import way_on
+from pipeline.sources.ids import listed
 from pipeline.terrain.graph import BasinGraph, Footprint
 
 # The screen judges a reading by those before it, so it starts this long before the steps that the model reads.

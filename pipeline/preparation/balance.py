@@ -13,7 +13,8 @@ from pipeline.conf.periods import PERIOD_NAMES, in_words
 from pipeline.errors import InputError
 from pipeline.forcing.discharge import drained_km2
 from pipeline.forcing.shifts import UNIT_MISTAKES, likely_mistake
-from pipeline.preparation.record import Record, listed, way_on
+from pipeline.preparation.record import Record, way_on
+from pipeline.sources.ids import listed
 from pipeline.sources.units import M3_PER_MM_KM2, is_runoff_depth
 
 YEAR_S = 365 * DAY_S

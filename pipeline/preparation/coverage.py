@@ -11,6 +11,8 @@ from pipeline.conf.periods import PERIOD_NAMES, PeriodName, in_words
 from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.forcing.discharge import has_record
+from pipeline.sources.datasets.download import way_to_exclude
+from pipeline.sources.ids import listed
 from pipeline.store.prepared import Prepared
 
 ShardValues = Callable[[str], Iterator[np.ndarray]]  # from a channel's name to its (steps, nodes), shard by shard
@@ -39,6 +41,8 @@ def checked_coverage(basin: Basin, prepared: Prepared, values: ShardValues) -> p
             summary = index.summaries[name][rows]
             usable, left_out = index.issue_steps(basin, period, [name])
             if left_out and not len(usable):
+                if name in basin.dataset_series:
+                    _require_every_catchment(prepared, source, name, period, values(name), rows)
                 if summary["complete"].any() or np.isnan(summary["low"]).all():
                     raise InputError(f"{source.file}: does not cover one whole window of the {period} period")
                 raise InputError(
@@ -75,13 +79,51 @@ def periods_without_flow(basin: Basin, prepared: Prepared) -> list[PeriodName]:
     return [period for period in PERIOD_NAMES if np.isnan(index.discharge[rows[period]]).all()]
 
 
-def _emptiest_gauges(prepared: Prepared, shards: Iterator[np.ndarray], rows: np.ndarray) -> str:
-    """The gauges whose own land has the nodes that are missing at most of these rows."""
+def _require_every_catchment(
+    prepared: Prepared, source: Forcing, name: str, period: str, shards: Iterator[np.ndarray], rows: np.ndarray
+) -> None:
+    """For a period with no whole window: name the catchments of a data set that are to blame, if any are."""
+    gauges = prepared.graph.gauges
+    missing_steps = _missing_steps(prepared, shards, rows)[gauges.node]
+    is_empty = missing_steps == len(rows)
+    is_short = missing_steps > missing_steps.min()
+    if is_short.any():
+        ids = gauges.id[is_empty if is_empty.any() else is_short].tolist()
+        lack = f"no {name}" if is_empty.any() else f"too little {name} for one window"
+        raise InputError(f"{source.file}: has {lack} in the {period} period at {listed(ids)}; {way_to_exclude(ids)}")
+
+
+def short_catchments(basin: Basin, prepared: Prepared, values: ShardValues) -> list[str]:
+    """A remark on the catchments of a data set that lack weather which others have, and so cost all their windows."""
+    index, gauges = prepared.index, prepared.graph.gauges
+    rows = np.concatenate([season_steps(basin, period) for period in PERIOD_NAMES]) - index.steps.start
+    lost_steps = np.zeros(len(gauges.id), int)
+    for name in basin.forcing.keys() & basin.dataset_series.keys():
+        if not index.summaries[name]["complete"][rows].all():
+            missing_steps = _missing_steps(prepared, values(name), rows)[gauges.node]
+            lost_steps = np.maximum(lost_steps, missing_steps - missing_steps.min())
+    ids = gauges.id[lost_steps > 0].tolist()
+    if not ids:
+        return []
+    return [
+        f"weather is missing on up to {lost_steps.max()} days at {listed(ids)}, and windows over those days are "
+        f"skipped for all catchments; {way_to_exclude(ids)}"
+    ]
+
+
+def _missing_steps(prepared: Prepared, shards: Iterator[np.ndarray], rows: np.ndarray) -> np.ndarray:
+    """At how many of these rows each node is missing."""
     missing_steps = np.zeros(len(prepared.graph.downstream), int)
     first = 0
     for values in shards:
         own = rows[(rows >= first) & (rows < first + len(values))]
         missing_steps += np.isnan(values[own - first]).sum(0)
         first += len(values)
+    return missing_steps
+
+
+def _emptiest_gauges(prepared: Prepared, shards: Iterator[np.ndarray], rows: np.ndarray) -> str:
+    """The gauges whose own land has the nodes that are missing at most of these rows."""
+    missing_steps = _missing_steps(prepared, shards, rows)
     gauges = np.unique(prepared.graph.nearest_gauge()[missing_steps == missing_steps.max()])
     return f"gauge {', '.join(prepared.graph.gauges.id[gauges][:10])}"

@@ -15,8 +15,9 @@ from pipeline.forcing.screen import lasting_faults
 from pipeline.forcing.shifts import described, find_shifts
 from pipeline.preparation.balance import odd_gauges, require_balance, require_rain, water_balance
 from pipeline.preparation.coverage import periods_without_flow
-from pipeline.preparation.record import MOST_LISTED, Record, listed, way_on
+from pipeline.preparation.record import Record, way_on
 from pipeline.preparation.timing import early_gauges, lags
+from pipeline.sources.ids import MOST_LISTED, listed
 from pipeline.store.layout import SET_ASIDE
 from pipeline.store.prepared import Prepared
 

@@ -9,7 +9,8 @@ from pipeline.conf.clock import label, period_ranges
 from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.errors import InputError, WriteError
 from pipeline.files import scratch_file
-from pipeline.sources.paths import HASHED_BYTES, matching_files
+from pipeline.sources.datasets.fingerprints import files_of
+from pipeline.sources.paths import HASHED_BYTES, file_states, matching_files
 from pipeline.store.graph import read_footprint
 from pipeline.store.index import network_fingerprint, source_fingerprint
 from pipeline.store.layout import GRAPH
@@ -41,7 +42,8 @@ def _require_same_series(basin: Basin, prepared: Prepared, name: str) -> None:
         raise _edited(prepared.folder, "was prepared with discharge, which the basin file no longer has")
     path = source.file
     changed = f"the raw files of {name} have changed since preprocessing"
-    if sum(file.stat().st_size for file in matching_files(path)) > HASHED_BYTES:  # other ranks cannot wait so long
+    files = files_of(basin, name) if name in basin.dataset_series else matching_files(path)
+    if sum(size for _, size, _ in file_states(files)) > HASHED_BYTES:  # other ranks cannot wait so long
         raise _edited(path, f"{changed}, and are too large to compare value by value")
     stop = min(prepared.steps.stop, max(period_ranges(basin, period)[-1].stop for period in PERIOD_NAMES))
     steps = range(prepared.steps.start, stop)

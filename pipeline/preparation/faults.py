@@ -16,6 +16,7 @@ from pipeline.files import scratch_file
 from pipeline.forcing.nodes import NodeForcing, is_grid, open_channel
 from pipeline.preparation.coverage import require_record
 from pipeline.sources.crs import WGS84
+from pipeline.sources.datasets.catchments import gauge_table
 from pipeline.sources.gauges import read_gauges, read_sub_catchments
 from pipeline.sources.grids import Grid
 from pipeline.sources.raster import read_raster
@@ -37,6 +38,7 @@ def with_other_faults(basin: Basin, graph_file: Path | None, unread: list[str], 
 def _raise_all(error: Exception, basin: Basin, graph_file: Path | None, unread: list[str]) -> NoReturn:
     if not isinstance(error, InputError) or isinstance(error, WriteError | NewerFormatError):
         raise error
+    unread = [name for name in unread if name not in basin.dataset_series]  # they would repeat one fault
     trials: list[Callable[[], object]]
     if graph_file:
         trials = [functools.partial(_try_on_graph, basin, name, graph_file) for name in unread]
@@ -65,6 +67,8 @@ def _try_on_graph(basin: Basin, name: str, graph_file: Path) -> None:
 
 
 def _gauge_ids(basin: Basin) -> list[str]:
+    if basin.has_dataset_gauges:
+        return gauge_table(basin).index.tolist()
     if basin.gauges.file is None:
         return [basin.gauges.id or basin.name]
     if basin.terrain is None:

@@ -11,6 +11,7 @@ from pipeline.errors import InputError
 from pipeline.forcing.attributes import user_attributes
 from pipeline.preparation import network
 from pipeline.preparation.staging import Staging, verified_attributes
+from pipeline.sources.datasets.catchments import open_download
 from pipeline.sources.simulated import is_simulated
 from pipeline.store.graph import read_footprint, read_graph, write_graph
 from pipeline.store.layout import GRAPH
@@ -48,9 +49,12 @@ def _network(basin: Basin, folder: Path, say: Callable[[str], None]) -> tuple[Ba
         graph = sub_catchment_graph(basin)
         if too_large := graph.gauges.id[graph.gauges.area_km2 > MOST_AREA_KM2].tolist():
             raise InputError(
-                f"{basin.gauges.file}: gauge {too_large[0]} has an area_km2 above the limit of {MOST_AREA_KM2:,}; "
-                "is it in m2?"
+                f"{basin.gauges.file or 'basin.dataset'}: gauge {too_large[0]} has an area_km2 above the limit of "
+                f"{MOST_AREA_KM2:,}; is it in m2?"
             )
+        if basin.dataset and basin.has_dataset_gauges:  # so that an incomplete download shows
+            known = len(open_download(basin.dataset).catchments())
+            say(f"dataset: {len(graph.gauges.id)} of the {known} catchments in the tables of {basin.dataset.name}")
         say(
             f"graph: no terrain, so a node for each gauge: {len(graph.downstream)} in all, "
             f"{(graph.downstream >= 0).sum()} draining to another, {np.isnan(graph.lon).sum()} without a position, "

@@ -13,13 +13,14 @@ from hpc.mpi import Team
 from pipeline.conf.basin import Basin
 from pipeline.forcing.screen import catchment_supply, impossible_readings
 from pipeline.preparation import network
-from pipeline.preparation.coverage import checked_coverage
+from pipeline.preparation.coverage import checked_coverage, short_catchments
 from pipeline.preparation.data_check import DataCheck, check_data, remarks_on, series_table, set_aside_table
 from pipeline.preparation.faults import with_other_faults
 from pipeline.preparation.graph import current_graph_file
 from pipeline.preparation.record import Record
 from pipeline.preparation.series import SeriesWriter
 from pipeline.preparation.staging import Staging
+from pipeline.sources.datasets.series import release_series
 from pipeline.store.basin import prepared_text
 from pipeline.store.graph import gauge_listing
 from pipeline.store.index import input_fingerprints
@@ -34,6 +35,7 @@ class Checked:
     is_impossible: np.ndarray  # (steps, gauges)
     coverage: pd.DataFrame
     check: DataCheck
+    remarks: list[str]
 
 
 def prepare(
@@ -56,11 +58,13 @@ def prepare(
             graph_file = team.from_first(lambda: current_graph_file(basin, inputs, staging, say))
         team.alone(lambda: approve_graph(graph_file))
         writer = team.everyone(lambda: SeriesWriter(basin, inputs, graph_file, staging, team, say))
+        held.callback(release_series)
         unread = list(basin.channels)
         with with_other_faults(basin, graph_file, unread, team):
             discharge = team.from_first(writer.read_discharge)
             while unread:
                 writer.write_channel(unread.pop(0))
+        release_series()  # the checks need the memory
         # Before the runoff model, so that bad input is told at once.
         checked = team.alone(lambda: _checked(basin, writer, discharge))
         if basin.runoff.enabled:
@@ -81,6 +85,7 @@ def prepare(
             staging.commit(prepared, graph_file, prepared_text(basin, typed), tables)
             network.write_missing(basin, folder, writer.graph)
             remarks = remarks_on(basin, checked.check, set_aside, prepared)
+            remarks += checked.remarks
             say("\n" + "\n\n".join([*listings, checked.coverage.to_string(), *remarks]) + "\n")
 
         team.alone(finish)
@@ -96,7 +101,7 @@ def _checked(basin: Basin, writer: SeriesWriter, discharge: np.ndarray) -> Check
     check = check_data(as_read, is_impossible)
     if is_impossible.any():
         coverage = checked_coverage(basin, writer.prepared(discharge, is_impossible, check.odd_gauges), writer.values)
-    return Checked(as_read, is_impossible, coverage, check)
+    return Checked(as_read, is_impossible, coverage, check, short_catchments(basin, unscreened, writer.values))
 
 
 def _listing(table: pd.DataFrame, path: Path) -> str:

@@ -10,9 +10,9 @@ from pipeline.conf.basin import Basin
 from pipeline.conf.clock import label, period_steps
 from pipeline.conf.periods import PERIOD_NAMES, PeriodName
 from pipeline.forcing.screen import Supply
+from pipeline.sources.ids import MOST_LISTED
+from pipeline.sources.ids import listed as listed
 from pipeline.terrain.graph import BasinGraph
-
-MOST_LISTED = 10
 
 
 @dataclass(frozen=True)
@@ -48,11 +48,6 @@ class Record:
 
     def between(self, rows: np.ndarray) -> str:
         return f"from {self.label(rows[0])} to {self.label(rows[-1])}"
-
-
-def listed(ids: Sequence[str]) -> str:
-    more = f" and {len(ids) - MOST_LISTED} more" if len(ids) > MOST_LISTED else ""
-    return ", ".join(ids[:MOST_LISTED]) + more
 
 
 def way_on(check: str, ids: Sequence[str] = ()) -> str:

@@ -20,6 +20,8 @@ from pipeline.store.index import READING_METHOD
 def salvage(basin: Basin, name: str, graph_file: Path, staging: Staging, shards: dict[range, str]) -> None:
     """Give the names in `shards` to staged ones that end before any changed file begins. Call it before each try."""
     source = basin.forcing[name]
+    if basin.is_from_dataset(source):  # each of its files reaches into every shard
+        return
     files = matching_files(source.file)
     if len(files) == 1 or not all(path.is_file() for path in files):  # a folder's time does not follow its contents
         return

@@ -109,7 +109,7 @@ class SeriesWriter:
         basin, source = self._basin, self._basin.forcing[name]
         _, record = read_summary(self._staging.shard(self._shards[name][-1]))
         require_record(basin, source, record)
-        if basin.terrain is None and is_grid(source, has_terrain=False):
+        if basin.terrain is None and not basin.is_from_dataset(source) and is_grid(source, has_terrain=False):
             self._say(f"{name}: without terrain, the grid is averaged over a disc of each node's area around its gauge")
         if name not in KNOWN_FORCINGS:
             summary = self._summary(name)

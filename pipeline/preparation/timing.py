@@ -8,7 +8,8 @@ from scipy import signal
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.periods import PeriodName
 from pipeline.errors import InputError
-from pipeline.preparation.record import Record, listed, way_on
+from pipeline.preparation.record import Record, way_on
+from pipeline.sources.ids import listed
 
 LONGEST_LAG_H = 240
 LEAST_CORRELATION = 0.1
@@ -70,6 +71,8 @@ def early_gauges(record: Record) -> list[str]:
     is_judged = np.array(basin.trust.doubts("timing", gauges.id))
     if gauges.regulated is not None:  # a dam lets water go when it likes
         is_judged &= ~gauges.regulated
+    if not is_judged.any():
+        return []
     clearly_early = []
     for period in record.periods:
         by_id = dict(zip(gauges.id, lags(record, period), strict=True))

@@ -57,7 +57,7 @@ def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str],
         columns.found.append(name)
         if is_listed(name, settings.exclude):
             continue
-        labels = pd.Series([_label(text) for text in rows.fields[:, column].tolist()], dtype=object)
+        labels = pd.Series([class_label(text) for text in rows.fields[:, column].tolist()], dtype=object)
         filled = labels.dropna()
         # A few cells of text among numbers are typing errors, which the reader of numbers names.
         holds_numbers = sum(bool(LIKE_A_NUMBER.fullmatch(label)) for label in filled) > len(filled) / 2
@@ -68,7 +68,7 @@ def read_attribute_table(path: Path, settings: Attributes, gauge_ids: list[str],
 
         by_row = {}
         if holds_numbers:
-            values = _without_codes(numbers.read(rows, [column])[:, 0], settings)
+            values = without_codes(numbers.read(rows, [column])[:, 0], settings)
             by_row = {name: values}
             labels = pd.Series([None if np.isnan(value) else f"{value:.10g}" for value in values], dtype=object)
         if holds_classes:
@@ -90,7 +90,7 @@ def _header_score(names: list[str]) -> int:
     return 0 if find(names, IDS) is None else len(names)
 
 
-def _label(text: str) -> str | None:
+def class_label(text: str) -> str | None:
     """`Mixed  Forest.` and `mixed forest` are one class. None if the cell is missing."""
     label = " ".join(unicodedata.normalize("NFKC", text).casefold().split()).removesuffix(".")
     return None if label in _MISSING else label
@@ -127,7 +127,7 @@ def read_attribute_raster(path: Path, settings: Attributes) -> tuple[Raster, boo
         if file.count > 1:
             raise InputError(f"{path}: has {file.count} bands; give one file for each attribute")
         is_whole = np.dtype(file.dtypes[0]).kind in "iu" and file.scales[0] == 1
-    return Raster(path, _without_codes(raster.values, settings), raster.lattice), is_whole
+    return Raster(path, without_codes(raster.values, settings), raster.lattice), is_whole
 
 
 def raster_classes(path: Path, cells: np.ndarray, is_whole: bool, settings: Attributes) -> np.ndarray | None:
@@ -153,6 +153,6 @@ def _require_few(path: Path, name: str, classes: int) -> None:
         )
 
 
-def _without_codes(values: np.ndarray, settings: Attributes) -> np.ndarray:
+def without_codes(values: np.ndarray, settings: Attributes) -> np.ndarray:
     values[is_among(values, SURE_SENTINELS + settings.nodata) | (np.abs(values) > LARGEST_VALUE)] = np.nan
     return values

@@ -2,7 +2,15 @@
 
 import re
 import unicodedata
-from collections.abc import Collection, Iterable
+from collections.abc import Collection, Iterable, Sequence
+
+MOST_LISTED = 10
+
+
+def listed(ids: Sequence[str]) -> str:
+    """For a message."""
+    more = f" and {len(ids) - MOST_LISTED} more" if len(ids) > MOST_LISTED else ""
+    return ", ".join(ids[:MOST_LISTED]) + more
 
 
 def without_decimals(station: str) -> str:

@@ -23,6 +23,8 @@ _TABLE_NAME = re.compile(
     r"\.(csv|tsv|txt|dat|rdb|json|geojson|parquet|pq|xls[xm]?|ods|zrxp?|shp|gpkg)(\.gz)?$", re.IGNORECASE
 )
 
+FileStates = tuple[tuple[Path, int, int], ...]  # each file with its size and modification time
+
 
 def matching_files(pattern: Path) -> list[Path]:
     """The files that a path, a glob or a folder stands for. A Zarr store counts as one file."""
@@ -78,13 +80,23 @@ def fingerprint(section: BaseModel, ignored: set[str] | None = None) -> str:
         for path in named[key][:]:
             if path.suffix.lower() == ".shp":  # its table lies beside it
                 named[key] += sorted(path.parent.glob(f"{glob.escape(path.stem)}.[dD][bB][fF]"))
-    return digest(stated | {key: _content(files) for key, files in named.items()})
+    return digest(stated | {key: contents_of(files) for key, files in named.items()})
 
 
-def _content(files: list[Path]) -> list[object]:
-    files = [
+def file_states(files: list[Path]) -> FileStates:
+    """What a cache of the files' contents must be keyed by."""
+    stats = ((path, path.stat()) for path in _with_stores_opened(files))
+    return tuple((path, stat.st_size, stat.st_mtime_ns) for path, stat in stats)
+
+
+def _with_stores_opened(files: list[Path]) -> list[Path]:
+    return [
         file for path in files for file in (sorted(filter(Path.is_file, path.rglob("*"))) if path.is_dir() else [path])
     ]
+
+
+def contents_of(files: list[Path]) -> list[object]:
+    files = _with_stores_opened(files)
     # A raster's CRS, position or nodata value may live beside it.
     sidecar = re.compile(r"\.(prj|tfw|hdr|aux\.xml)$", re.IGNORECASE)
     files += sorted(p for p in files[0].parent.glob(f"{glob.escape(files[0].stem)}.*") if sidecar.search(p.name))

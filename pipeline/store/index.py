@@ -16,6 +16,7 @@ from pipeline.conf.clock import season_steps, with_horizon
 from pipeline.conf.load import flattened
 from pipeline.conf.periods import PeriodName
 from pipeline.conf.runoff import CHANNELS, WEATHER
+from pipeline.sources.datasets import fingerprints as dataset_fingerprints
 from pipeline.sources.paths import digest, fingerprint
 from pipeline.sources.simulated import is_simulated
 from pipeline.store import hdf5
@@ -114,13 +115,17 @@ def input_fingerprints(basin: Basin) -> dict[str, str]:
 
 def network_fingerprint(basin: Basin, simulated: bool) -> str:
     network = [fingerprint(section) for section in (basin.terrain, basin.gauges, basin.dams) if section]
-    if basin.gauges.file is None:  # a lone gauge may be named after its basin
+    if basin.has_dataset_gauges:
+        network.append(dataset_fingerprints.gauges_fingerprint(basin))
+    elif basin.gauges.file is None:  # a lone gauge may be named after its basin
         network.append(basin.name)
     return digest(GRAPH_METHOD, *network, simulated)
 
 
 def source_fingerprint(basin: Basin, name: str, method: int = READING_METHOD) -> str:
     """Of the attributes, the discharge, a forcing or an inflow."""
+    if name in basin.dataset_series or (name == "attributes" and basin.is_from_dataset(basin.attributes)):
+        return digest(method, dataset_fingerprints.source_fingerprint(basin, name))
     if name == "attributes" and basin.attributes:
         return digest(method, fingerprint(basin.attributes))
     source = basin.discharge if name == "discharge" else basin.channels[name]
@@ -135,5 +140,7 @@ def shaping_settings(basin: Basin) -> dict[str, Any]:
     stated = basin.model_dump(
         include=sections, exclude={"inflows": {"__all__": _FOR_MODELS_ALONE}}, exclude_defaults=True
     )
+    if basin.dataset:  # its forcings are among the others
+        stated["dataset"] = basin.dataset.model_dump(exclude={"forcings", "is_filled_in"}, exclude_defaults=True)
     stated["trust"] = basin.trust.model_dump(include={"spikes"}, exclude_defaults=True)
     return json.loads(json.dumps(flattened(stated, "basin."), default=lambda path: path.name))

@@ -8,6 +8,7 @@ from pyproj import Geod
 from pipeline.conf.basin import Basin
 from pipeline.errors import InputError
 from pipeline.sources.crs import WGS84, reproject
+from pipeline.sources.datasets.catchments import gauge_table
 from pipeline.sources.gauges import Gauge, GaugeTable, read_sub_catchments
 from pipeline.terrain.graph import BasinGraph, GaugeSites
 
@@ -63,6 +64,13 @@ def sub_catchment_graph(basin: Basin) -> BasinGraph:
 
 def _gauge_table(basin: Basin) -> GaugeTable:
     settings = basin.gauges
+    if basin.dataset and basin.has_dataset_gauges:
+        # Each catchment has the weather of all its land, so a nested one stands alone too.
+        gauges = [
+            Gauge(gauge_id, name, lon, lat, area_km2, downstream_id="")
+            for gauge_id, name, lon, lat, area_km2 in gauge_table(basin).itertuples()
+        ]
+        return GaugeTable(basin.dataset.folder, gauges, WGS84)
     if settings.area_km2 is None:
         return read_sub_catchments(settings)
     lone = Gauge(settings.id or basin.name, "", math.nan, math.nan, settings.area_km2, downstream_id="")
