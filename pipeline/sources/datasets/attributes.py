@@ -21,7 +21,7 @@ def read_attributes(dataset: Dataset, settings: Attributes, ids: Sequence[str]) 
     """Values by gauge."""
     download = open_download(dataset)
     # Caravan has the same tables for each sub-data set, so a table may bring other columns or other rows.
-    tables = [read_by_gauge(path) for path in download.attribute_files()]
+    tables = [read_by_gauge(path, id_digits=download.id_digits) for path in download.attribute_files()]
     whole = pd.concat(tables).groupby(level=0, sort=False).first()
     table = whole.reindex(ids)
 

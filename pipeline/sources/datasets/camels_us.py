@@ -24,11 +24,12 @@ class CamelsUs(Download):
         r"q_mean|runoff_ratio|slope_fdc|baseflow_index|stream_elas|q5|q95|(high|low|zero)_q_\w+|hfd_mean"
     )
     not_of_the_land = r"gauge_(lat|lon)|huc_02"
+    id_digits = 8
 
     def catchments(self) -> pd.DataFrame:
         topography = self.find("camels_topo.txt")
-        table = read_by_gauge(topography, ["gauge_lon", "gauge_lat"])
-        names = read_by_gauge(topography.with_name("camels_name.txt"), ["gauge_name"]).gauge_name
+        table = read_by_gauge(topography, ["gauge_lon", "gauge_lat"], self.id_digits)
+        names = read_by_gauge(topography.with_name("camels_name.txt"), ["gauge_name"], self.id_digits).gauge_name
         columns = {"name": names, "lon": table.gauge_lon, "lat": table.gauge_lat, "area_km2": np.nan, "is_usual": True}
         return pd.DataFrame(columns, table.index)
 

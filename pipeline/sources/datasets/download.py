@@ -26,6 +26,7 @@ class Download(ABC):
 
     from_discharge: str  # a pattern for the attributes that are made from the flow, observed or modelled
     not_of_the_land: str  # and for the numbers that are positions, codes or bookkeeping
+    id_digits = 0  # where ids are numbers with leading zeros
 
     def __init__(self, settings: Dataset) -> None:
         self.settings = settings

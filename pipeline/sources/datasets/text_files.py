@@ -10,13 +10,17 @@ from pipeline.conf.section import Table
 from pipeline.errors import InputError, reading
 from pipeline.sources.datasets.download import require_columns
 from pipeline.sources.formats import open_rows
+from pipeline.sources.ids import without_decimals
 from pipeline.sources.numbers import LIKE_A_NUMBER, MISSING, NumberReader
 
 SAMPLED_CELLS = 50
 
 
-def read_by_gauge(path: Path, needed: Sequence[str] = ()) -> pd.DataFrame:
-    """By `gauge_id`, under lower-case headings. A column is numbers or text, and NaN where missing."""
+def read_by_gauge(path: Path, needed: Sequence[str] = (), id_digits: int = 0) -> pd.DataFrame:
+    """By `gauge_id`, under lower-case headings. A column is numbers or text, and NaN where missing.
+
+    Ids are padded to `id_digits`, since a spreadsheet drops their leading zeros.
+    """
     table = open_rows(path, Table(file=path), "", _header_score, "a column gauge_id", has_times=False)
     require_columns(path, needed, table.columns)
     rows = table.all_rows()
@@ -32,6 +36,7 @@ def read_by_gauge(path: Path, needed: Sequence[str] = ()) -> pd.DataFrame:
             columns[heading] = numbers.read(rows, [column])[:, 0] if holds_numbers and not is_label else cells
     numbers.finish()
     by_gauge = pd.DataFrame(columns).dropna(subset="gauge_id").set_index("gauge_id")
+    by_gauge.index = by_gauge.index.map(lambda gauge_id: without_decimals(gauge_id).zfill(id_digits))
     if by_gauge.index.has_duplicates:
         raise InputError(f"{path}: gauge {by_gauge.index[by_gauge.index.duplicated()][0]} is listed twice")
     return by_gauge
@@ -48,10 +53,15 @@ def read_daily_csv(path: Path, headings: Sequence[str]) -> pd.DataFrame:
         path.open(encoding="utf-8-sig", errors="replace") as file,
     ):
         header = file.readline()
-        separator = ";" if ";" in header else ","
+        if not header:
+            raise InputError(f"{path}: is empty")
+        separator = max(",;\t", key=header.count)
         held = [heading.partition("(")[0].strip('" \n').lower() for heading in header.split(separator)]
         require_columns(path, ["date", *headings], held)
         # Every column is parsed, since only then does pandas refuse a row of too many fields.
         table = pd.read_csv(file, sep=separator, names=held, dtype=dict.fromkeys(headings, np.float32) | {"date": str})
-        table = table.dropna(how="all")
-        return table[list(headings)].set_index(pd.to_datetime(table["date"], format="%Y-%m-%d"))
+    table = table.dropna(how="all")
+    dates = pd.to_datetime(table["date"], format="%Y-%m-%d", errors="coerce")
+    for row in table.index[dates.isna()]:
+        raise InputError(f"{path}, line {row + 2}: {table['date'][row]} is no date such as 1981-01-31, as published")
+    return table[list(headings)].set_index(dates)

@@ -99,6 +99,7 @@ def test_files_of_the_users_own_replace_the_data_sets(us):
 
 
 def test_attributes_from_discharge_and_text_are_read_only_if_asked_for(us, capsys):
+    rewrite(us, "camels_vege.txt", lambda text: text.replace("\n0", "\n"))  # as a spreadsheet saves the ids
     np.testing.assert_equal(attributes(us), {"elev_mean": [250, 30, 2500], "root_depth_50": [np.nan, 0.2, 0.1]})
     assert "left out, as made from discharge: q_mean" in capsys.readouterr().out
     more = attributes(
@@ -255,6 +256,13 @@ def test_a_damaged_file_is_named(us, message):
     rewrite(us, "02108000_lump_daymet*", DAMAGES[message])
     with pytest.raises(InputError, match=f"^[^\n]*02108000_lump_daymet[^\n]*{message}[^\n]*$"):
         us.preprocess()
+
+
+def test_a_date_that_a_spreadsheet_has_rewritten_is_named(tmp_path):
+    site = caravan(tmp_path)
+    rewrite(site, "lamah_1.csv", lambda text: text.replace("2020-01-02", "02.01.2020"))
+    with pytest.raises(InputError, match=r"lamah_1\.csv, line 3: 02\.01\.2020 is no date"):
+        site.preprocess()
 
 
 def test_a_catchment_that_lacks_a_file_is_named(us):
