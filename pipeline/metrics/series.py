@@ -59,11 +59,15 @@ def peak_time_error_h(observed: np.ndarray, forecast: np.ndarray, step_h: float)
     A flood peak stands out by one standard deviation, and is the highest within six days either way.
     """
     reach = max(1, round(PEAK_SEARCH_H / step_h))
-    steps = np.flatnonzero(~np.isnan(observed + forecast))
+    has_both = ~np.isnan(observed + forecast)
+    steps = np.flatnonzero(has_both)
     bridged = np.interp(np.arange(len(observed)), steps, observed[steps])
-    errors = []
-    for peak in find_peaks(bridged, distance=2 * reach, prominence=observed[steps].std())[0]:
-        near = steps[np.abs(steps - peak) <= reach]
-        if len(near) > reach:
-            errors.append(abs(near[forecast[near].argmax()] - near[observed[near].argmax()]))
-    return float(np.mean(errors) * step_h) if errors else np.nan
+    peaks = find_peaks(bridged, distance=2 * reach, prominence=observed[steps].std())[0]
+
+    near = peaks[:, None] + np.arange(-reach, reach + 1)  # (peaks, the steps within reach)
+    inside = near.clip(0, len(observed) - 1)
+    is_known = (near == inside) & has_both[inside]
+    observed_top = np.where(is_known, observed[inside], -np.inf).argmax(1)
+    forecast_top = np.where(is_known, forecast[inside], -np.inf).argmax(1)
+    errors = np.abs(forecast_top - observed_top)[is_known.sum(1) > reach]
+    return float(errors.mean() * step_h) if len(errors) else np.nan

@@ -1,5 +1,6 @@
 """Skill over a reference forecast, and how sure it is."""
 
+import functools
 import math
 
 import numpy as np
@@ -26,9 +27,15 @@ def skill_scores(
     count, block = errors.shape[1], max(math.ceil(BLOCK_DAYS * 24 / step_h), BLOCK_LEADS * lead)
     if referred and count >= LEAST_BLOCKS * block:
         running = np.concatenate([errors, errors[:, :block]], 1).cumsum(1)
-        starts = np.random.default_rng(0).integers(count, size=(round(count / block), RESAMPLES))
-        sums = (running[:, block:] - running[:, :count]).take(starts, 1).sum(1)
+        block_sums = running[:, block:] - running[:, :count]
+        sums = [by_start.take(_block_starts(count, block)).sum(0) for by_start in block_sums]
         with np.errstate(divide="ignore", invalid="ignore"):  # a dry river's reference may be perfect in a resample
             bounds = np.nanquantile(1 - sums[0] / sums[1], INTERVAL, method="nearest")
         low, high = np.where(np.isfinite(bounds), bounds, np.nan)
     return {"skill": 1 - own / (referred or np.nan), "skill_low": low, "skill_high": high}
+
+
+@functools.lru_cache(maxsize=16)
+def _block_starts(count: int, block: int) -> np.ndarray:
+    """(blocks, resamples). Kept, since most gauges have the same count and drawing takes as long as summing."""
+    return np.random.default_rng(0).integers(count, size=(round(count / block), RESAMPLES))

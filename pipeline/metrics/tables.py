@@ -89,5 +89,6 @@ def _marked(table: pd.DataFrame, cast: Hindcast) -> pd.DataFrame:
 
 
 def overall_coverage(by_lead: pd.DataFrame) -> float:
-    """Of the band, over all gauges and leads."""
-    return (by_lead.coverage * by_lead["count"]).sum() / by_lead["count"].sum()
+    """Of the band, over all gauges and leads that have one; NaN if there are none."""
+    known = by_lead.dropna(subset="coverage")
+    return (known.coverage * known["count"]).sum() / (known["count"].sum() or np.nan)
