@@ -10,6 +10,7 @@ from pipeline.report.outline import Outline
 from pipeline.report.page import Section
 from pipeline.terrain.graph import BasinGraph
 
+MOST_GAUGES_IN_A_GRID = 200  # its size grows with their square
 SHARES = ("#f3f6f9", "#9ecae1", "#2171b5", "#08306b")
 # An edge's share over an even one.
 RATIO_BOUNDS = (0.5, 0.8, 1.25, 1.6)
@@ -22,7 +23,10 @@ def attention_section(maps: xr.Dataset, graph: BasinGraph, shape: Outline, step_
     if "view_weight" in maps:
         return Section("Attention", [_views(maps.view_weight)], intro=care)
     figures = []
-    if "catchment" in maps and (graph.gauges.downstream >= 0).any():
+    has_catchment_edges = "catchment" in maps and (graph.gauges.downstream >= 0).any()
+    if has_catchment_edges and len(graph.gauges.id) > MOST_GAUGES_IN_A_GRID:
+        care += " The catchment edges are too many to draw, and are only in attention.nc."
+    elif has_catchment_edges:
         figures += [_catchment(maps.catchment.sel(gate="candidate", head=head)) for head in maps["head"].values]
     if "flow" in maps and len(shape.edges):
         figures.append(_flow(maps.flow.sel(gate="candidate").mean("head").values, graph, shape))
@@ -77,7 +81,7 @@ def _catchment(shares: xr.DataArray) -> Chart:
 def _flow(shares: np.ndarray, graph: BasinGraph, shape: Outline) -> Chart:
     inflows = np.bincount(graph.downstream[graph.downstream >= 0])
     classes = np.digitize(shares[shape.edge_nodes] * (1 + inflows[graph.downstream[shape.edge_nodes]]), RATIO_BOUNDS)
-    traces = [charts.land(shape)]
+    traces = [charts.land(shape.catchments)]
     for number, (name, colour) in enumerate(zip(RATIO_CLASSES, RATIO_COLOURS, strict=True)):
         traces.append(charts.strokes([np.empty((0, 2))], colour, 3, name=name, legendgroup=name, showlegend=True))
         for width in np.unique(shape.widths[classes == number]):

@@ -7,6 +7,7 @@ import pandas as pd
 
 from pipeline.conf.basin import PERIOD_NAMES, Basin, PeriodName
 from pipeline.conf.clock import season_steps
+from pipeline.report.charts import MOST_ROWS
 from pipeline.report.hydrographs import Hydrographs
 from pipeline.report.page import Table, gauge_labels
 from pipeline.report.verdict import listed
@@ -31,11 +32,13 @@ def gauge_flags(prepared: Prepared, series: Hydrographs) -> dict[str, np.ndarray
     }
 
 
-def cautions(basin: Basin, period: PeriodName, prepared: Prepared, series: Hydrographs) -> list[str]:
+def cautions(
+    basin: Basin, period: PeriodName, prepared: Prepared, series: Hydrographs, is_trained_here: bool = True
+) -> list[str]:
     sentences = []
-    if period == "train":
+    if period == "train" and is_trained_here:
         sentences.append("The model was fitted to this period, so these scores flatter it.")
-    if period == "val":
+    if period == "val" and is_trained_here:
         sentences.append("This period chose the model's best epoch, so these scores may flatter it.")
     if prepared.index.settings.get("basin.terrain.fit_to_gauges"):
         sentences.append(
@@ -60,15 +63,16 @@ def gaps_table(basin: Basin, period: PeriodName, prepared: Prepared, left_out: i
     """For the periods that the run has met."""
     index, labels = prepared.index, gauge_labels(prepared.graph.gauges)
     forcings = {name: index.summaries[name] for name in basin.channels if name in index.summaries}
+    # (steps, series): the share of each that is missing.
+    no_discharge = np.isnan(index.discharge)
+    if len(labels) > MOST_ROWS:
+        labels, no_discharge = [f"all {len(labels):,} gauges, on average"], no_discharge.mean(1, keepdims=True)
     cells = pd.DataFrame({"Series": [*forcings, *(f"discharge at {label}" for label in labels)]})
     for name in PERIOD_NAMES[: PERIOD_NAMES.index(period) + 1]:
         rows = season_steps(basin, name) - index.steps.start
-        missing = [
-            *((~own["complete"][rows]).sum() for own in forcings.values()),
-            *np.isnan(index.discharge[rows]).sum(0),
-        ]
+        missing = [*((~own["complete"][rows]).sum() for own in forcings.values()), *no_discharge[rows].sum(0)]
         filled = [f"{(own['filled'] & own['complete'])[rows].sum():,}" for own in forcings.values()]
-        cells[f"Missing, {name}"] = [f"{count:,} ({count / len(rows):.1%})" if count else "0" for count in missing]
+        cells[f"Missing, {name}"] = [f"{count:,.0f} ({count / len(rows):.1%})" if count else "0" for count in missing]
         cells[f"Filled, {name}"] = filled + [""] * len(labels)
     caption = (
         f"Short gaps in the forcing are filled. Issue times left out of this period, in or near a gap: {left_out:,}. "

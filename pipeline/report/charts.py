@@ -26,12 +26,24 @@ THINNED_LABELS = 24  # of a grid with more rows
 
 
 @dataclass(frozen=True)
+class Choice:
+    """A list that the reader chooses from. `{name}` in a title stands for the chosen option."""
+
+    name: str
+    label: str
+    options: dict[Any, str]  # from a value to its label
+    first: int | str
+
+
+@dataclass(frozen=True)
 class Chart:
     title: str
     traces: list[Trace]
     layout: dict[str, Any] = field(default_factory=dict)
     caption: str = ""
     drawn_by: str = ""  # the id by which the page's script knows a chart that it draws or completes
+    choice: Choice | None = None  # after the title
+    is_wide: bool = False
 
 
 def text(words: Iterable[str]) -> list[str]:
@@ -126,8 +138,19 @@ def strokes(lines: Iterable[np.ndarray], colour: str, width: float, **more: Any)
     return {"x": points[:, 0], "y": points[:, 1]} | style | more
 
 
-def land(shape: Outline) -> Trace:
-    return strokes(shape.catchments, DIVIDE, 0.8, fill="toself", fillcolor=LAND)
+def land(rings: list[np.ndarray]) -> Trace:
+    return strokes(rings, DIVIDE, 0.8, fill="toself", fillcolor=LAND)
+
+
+def basin(shape: Outline) -> list[Trace]:
+    """The land, the rivers and the dams."""
+    traces = [land(shape.catchments)]
+    traces += [strokes(shape.edges[shape.widths == width], RIVER, width) for width in np.unique(shape.widths)]
+    if len(shape.dams):
+        marker = {"symbol": "triangle-up", "color": "#444", "size": 8, "line": {"color": "white", "width": 1}}
+        dams = {"x": shape.dams[:, 0], "y": shape.dams[:, 1], "mode": "markers", "marker": marker}
+        traces.append(dams | {"name": "Dam", "hoverinfo": "skip"})
+    return traces
 
 
 def gauge_marks(shape: Outline, ids: Iterable[str], marker: dict[str, Any], **more: Any) -> Trace:
@@ -149,5 +172,10 @@ def gauge_marks(shape: Outline, ids: Iterable[str], marker: dict[str, Any], **mo
 def map_layout(shape: Outline) -> dict[str, Any]:
     if shape.is_diagram:
         return {"xaxis": {"visible": False}, "yaxis": {"visible": False}, "height": 520}
+    return degree_layout(shape.aspect)
+
+
+def degree_layout(aspect: float) -> dict[str, Any]:
+    """`aspect` is the length of a degree of latitude over that of a degree of longitude."""
     plain = {"zeroline": False, "showgrid": False, "ticksuffix": "°"}
-    return {"xaxis": plain, "yaxis": plain | {"scaleanchor": "x", "scaleratio": shape.aspect}, "height": 520}
+    return {"xaxis": plain, "yaxis": plain | {"scaleanchor": "x", "scaleratio": aspect}, "height": 520}

@@ -12,15 +12,16 @@ from pipeline.report import charts, figures
 from pipeline.report.cautions import cautions
 from pipeline.report.charts import SKILL, Chart
 from pipeline.report.compare import REFERENCE, Comparison
+from pipeline.report.hydrograph_section import hydrograph_section
 from pipeline.report.hydrographs import largest_floods
-from pipeline.report.leads import step_size
+from pipeline.report.leads import lead_axis
 from pipeline.report.page import (
     REPORT,
     Page,
     Section,
     Table,
+    gauge_and_lead,
     gauge_labels,
-    hydrograph_section,
     number,
     period_line,
     write_page,
@@ -34,8 +35,8 @@ FILES = (REPORT, figures.SKILL_FILE)
 
 def write_report(folder: Path, settings: CompareSettings, comparison: Comparison) -> Verdict:
     series, gauges, names = comparison.series, comparison.prepared.graph.gauges, list(comparison.experiments)
-    (size, unit), skill = step_size(series.step_s), _values(comparison, "skill")[:-1, 0]
-    ahead, lead_title = size * np.arange(1, skill.shape[1] + 1), f"Lead ({unit})"
+    skill, ranked = _values(comparison, "skill")[:-1, 0], series.ranked_gauges(gauges.area_km2)
+    ahead, lead_title = lead_axis(skill.shape[1], series.step_s)
     over = listed(list(settings.gauges)) or f"all {len(gauges.id)} gauges"
     median = f", median over {over}" * (len(gauges.id) > 1)
     caption = f"{MEANING} Runs that differ only in their seed are averaged."
@@ -56,7 +57,7 @@ def write_report(folder: Path, settings: CompareSettings, comparison: Comparison
     sections = [
         Section("Scores", curves, [_score_table(comparison)], spread),
         *([Section("Gauges", [_by_gauge(comparison)])] if len(gauges.id) > 1 else []),
-        hydrograph_section(series, largest_floods(series), "Of several seeds, the first is drawn."),
+        hydrograph_section(series, largest_floods(series), intro="Of several seeds, the first is drawn."),
         Section("Origin", tables=[_differences(comparison), provenance({f"Runs of {n}": folders[n] for n in names})]),
     ]
     page = Page(
@@ -66,9 +67,10 @@ def write_report(folder: Path, settings: CompareSettings, comparison: Comparison
         _verdict(comparison),
         picture,
         _caveats(comparison) + cautions(settings.basin, comparison.period, comparison.prepared, series),
+        gauge_and_lead(gauge_labels(gauges), ranked, series.leads, series.first_lead),
         sections,
     )
-    write_page(folder, page, series, gauges, np.full(len(gauges.id), np.nan))
+    write_page(folder, page, series, ranked)
     figures.write_skill_grid(folder, page, names, ahead, lead_title, skill, np.zeros(skill.shape, bool))
     return page.verdict
 

@@ -75,7 +75,7 @@ def write_skill_grid(
 
 
 def write_run_figures(folder: Path, page: Page, skill: SkillCharts, floods: pd.DataFrame) -> None:
-    order, rows, gauge = skill.by_size, skill.rows, skill.series.first_gauge(skill.gauges.area_km2)
+    order, rows, gauge = skill.by_size, skill.rows, skill.series.ranked_gauges(skill.gauges.area_km2)[0]
     write_skill_grid(folder, page, rows, skill.ahead, skill.lead_title, skill.of("skill")[order], skill.unclear[order])
     with _saved(folder / MAP_FILE, page, 7.5, 7) as figure:
         axes = figure.add_subplot(xlabel="Longitude", ylabel="Latitude")
@@ -85,7 +85,9 @@ def write_run_figures(folder: Path, page: Page, skill: SkillCharts, floods: pd.D
     with _saved(folder / HYDROGRAPH_FILE, page, 12, 4.6) as figure:
         panels = figure.subplot_mosaic("rm;fm", width_ratios=[2.3, 1], height_ratios=[1, 3.5])
         peaks = floods.row[floods.gauge == gauge]
-        _hydrograph(panels["r"], panels["f"], skill, gauge, peaks.iloc[0] if len(peaks) else 0)
+        forecast = next(iter(skill.series.forecasts.values()))[skill.series.first_lead][:, gauge]
+        peak = peaks.iloc[0] if len(peaks) else np.nan_to_num(forecast).argmax()
+        _hydrograph(panels["r"], panels["f"], skill, gauge, peak)
         _map(panels["m"], skill)
         panels["m"].plot(*skill.shape.gauges[gauge], "o", markersize=17, fillstyle="none", color="#111", clip_on=False)
         panels["m"].set_axis_off()

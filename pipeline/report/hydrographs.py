@@ -7,9 +7,9 @@ import pandas as pd
 from scipy.signal import find_peaks
 
 from pipeline.conf.clock import times
-from pipeline.metrics.hindcast import ByIssueTime
+from pipeline.metrics.hindcast import LEADS_PER_READ, ByIssueTime
 from pipeline.metrics.series import PEAK_SEARCH_H
-from pipeline.report.leads import headline_leads
+from pipeline.report.leads import headline_leads, opening_lead
 from pipeline.store.prepared import Prepared
 
 FLOODS_PER_GAUGE = 5
@@ -35,18 +35,26 @@ class Hydrographs:
 
     @property
     def first_lead(self) -> int:
-        """The lead that a report opens on."""
-        return list(self.leads)[len(self.leads) // 2]
+        return opening_lead(self.leads)
 
-    def first_gauge(self, area_km2: np.ndarray) -> int:
-        """The largest river that has observations."""
-        return int(np.lexsort([area_km2, ~np.isnan(self.observed).all(0)])[-1])
+    def ranked_gauges(self, area_km2: np.ndarray) -> np.ndarray:
+        """Those with observations before the others, and then the largest river first."""
+        return np.lexsort([area_km2, ~np.isnan(self.observed).all(0)])[::-1]
 
 
-def shown_leads(forecast: ByIssueTime, step_s: int, *quantile: int) -> dict[int, np.ndarray]:
-    """From (issue times, gauges, leads) to copies of the few leads; from quantiles, of the one with that index."""
-    leads = headline_leads(forecast.shape[2], step_s)
-    return {lead: np.array(forecast[:, :, lead - 1, *quantile]) for lead in leads}
+def shown_leads(forecast: ByIssueTime, step_s: int, *quantiles: list[int]) -> dict[int, np.ndarray]:
+    """From (issue times, gauges, leads) to copies of the few leads; from quantiles, of those with these indices."""
+    issue_times, gauges, last = forecast.shape[:3]
+    shape = (issue_times, gauges, *map(len, quantiles))
+    shown = {lead: np.empty(shape, np.float32, order="F") for lead in headline_leads(last, step_s)}
+    # A file is compressed in blocks of one gauge and a few leads, so each block is read once.
+    for first in range(0, last, LEADS_PER_READ):
+        if leads := [lead for lead in shown if first < lead <= first + LEADS_PER_READ]:
+            for gauge in range(gauges):
+                block = forecast[:, gauge, first : first + LEADS_PER_READ]
+                for lead in leads:
+                    shown[lead][:, gauge] = block[:, lead - 1 - first, *quantiles]
+    return shown
 
 
 def hydrographs(
@@ -62,7 +70,7 @@ def hydrographs(
     steps, leads = issue_steps[0] + 1 + np.arange(len(observed)), headline_leads(len(observed) - int(rows[-1]), step_s)
 
     def placed(values: np.ndarray, at: np.ndarray) -> np.ndarray:
-        series = np.full(observed.shape, np.nan, np.float32)
+        series = np.full(observed.shape, np.nan, np.float32, order="F")  # as it is read gauge by gauge
         series[at] = values
         return series
 
@@ -77,8 +85,8 @@ def hydrographs(
     rain = np.concatenate([prepared.read_forcing("rain", block) @ weights for block in blocks])
     band = {}
     if quantiles is not None:
-        low, high = (by_target(shown_leads(quantiles, step_s, end)) for end in (0, -1))
-        band = {lead: (low[lead], high[lead]) for lead in leads}
+        for lead, edges in shown_leads(quantiles, step_s, [0, -1]).items():
+            band[lead] = (placed(edges[..., 0], rows + lead - 1), placed(edges[..., 1], rows + lead - 1))
     return Hydrographs(
         steps,
         step_s,

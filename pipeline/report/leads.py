@@ -1,11 +1,24 @@
 """How leads are told."""
 
+import numpy as np
+
 from pipeline.conf.basin import DAY_S
 
 
 def step_size(step_s: int) -> tuple[float, str]:
     """A step in the unit that leads are told in."""
     return (1, "d") if step_s == DAY_S else (step_s / 3600, "h")
+
+
+def lead_axis(last: int, step_s: int) -> tuple[np.ndarray, str]:
+    """Every lead in its unit, and the title of an axis of them."""
+    size, unit = step_size(step_s)
+    return size * np.arange(1, last + 1), f"Lead ({unit})"
+
+
+def opening_lead(leads: dict[int, str]) -> int:
+    """The one of the `headline_leads` that a report opens on."""
+    return list(leads)[len(leads) // 2]
 
 
 def headline_leads(last: int, step_s: int) -> dict[int, str]:

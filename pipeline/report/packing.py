@@ -1,52 +1,140 @@
-"""Hydrographs as text for the page: every step, to a fixed relative precision. `assets/page.js` unpacks them."""
+"""Hydrographs as text for the page, thinned until they fit. `assets/hydrograph.js` unpacks them."""
 
 import base64
 import zlib
+from collections.abc import Iterator
+from dataclasses import dataclass, replace
 from typing import Any
 
 import numpy as np
 
 from pipeline.report.hydrographs import Hydrographs
 
-# A value is FLOOR * sinh(code * PRECISION): within 0.1% of the truth, or near zero within 0.00001.
-FLOOR, PRECISION, MISSING = 0.01, 0.002, -(2**15)
-# With the plotting library's 5 MB, a page stays small enough to mail.
-MOST_BYTES = 8_000_000
+# A value is FLOOR * sinh(code * precision): within half that share of the truth, or near zero of the FLOOR.
+FLOOR, MISSING = 0.01, -(2**15)
+FINE, COARSE = 0.002, 0.02
+CODE = {"floor": FLOOR, "missing": MISSING}
+LEAST_STEPS = 365  # rather than keep fewer, gauges are left out
+TRIAL_GAUGES = 16
+BYTES_AROUND_A_TEXT = 24  # at most, for JSON's keys and punctuation
 
 
-def pack(values: np.ndarray) -> str:
+@dataclass(frozen=True)
+class Detail:
+    """How much of each gauge's hydrograph a page holds."""
+
+    precision: float
+    leads: tuple[int, ...]
+    band_leads: tuple[int, ...]
+    first_row: int = 0
+
+
+@dataclass(frozen=True)
+class Packed:
+    detail: Detail
+    by_gauge: dict[int, dict[str, Any]]
+
+
+def pack(values: np.ndarray, precision: float = FINE) -> str:
     """The codes' differences, with all low bytes before all high ones, which deflates best."""
-    codes = np.nan_to_num(np.rint(np.arcsinh(values / FLOOR) / PRECISION), nan=MISSING).astype("<i2")
+    codes = np.nan_to_num(np.rint(np.arcsinh(values / FLOOR) / precision), nan=MISSING).astype("<i2")
     planes = np.diff(codes, prepend=np.int16(0)).view(np.uint8).reshape(-1, 2).T
     return base64.b64encode(zlib.compress(planes.tobytes(), 3)).decode()
 
 
-def packed(series: Hydrographs) -> dict[str, Any]:
-    """Series are lists by gauge. Holds the first lead, and as many of the others as fit."""
+def packed(series: Hydrographs, other_bytes: dict[int, int], room_bytes: int) -> Packed:
+    """In as much detail as fits.
+
+    `other_bytes` names the gauges, the most wanted first, with the room that each takes besides its hydrograph.
+    If not all fit in the least detail, the first ones are kept, and always one.
+    """
+    *richer, least = _ever_less_detail(series)
+    trial = list(other_bytes)[:: max(1, len(other_bytes) // TRIAL_GAUGES)]
+    for detail in richer:
+        # A few gauges tell whether it is worth packing all of them.
+        expected = len(other_bytes) * np.mean([_pack_gauge(series, gauge, detail)[1] for gauge in trial])
+        if expected + sum(other_bytes.values()) > room_bytes:
+            continue
+        by_gauge = _as_many_as_fit(series, detail, other_bytes, room_bytes)
+        if len(by_gauge) == len(other_bytes):
+            return Packed(detail, by_gauge)
+    return Packed(least, _as_many_as_fit(series, least, other_bytes, room_bytes))
+
+
+def thinning(series: Hydrographs, held: Packed) -> str:
+    """What the page says of its hydrographs, if anything was left out."""
+    detail, gauges, parts = held.detail, series.observed.shape[1], []
+
+    def named(leads: tuple[int, ...]) -> str:
+        return ", ".join(series.leads[lead] for lead in sorted(leads))
+
+    if detail.precision != FINE:
+        parts.append(f"values are rounded to within {detail.precision / 2:.0%}")
+    if len(detail.leads) < len(series.leads):
+        parts.append(f"forecasts are drawn only {named(detail.leads)} ahead")
+    if series.band and not detail.band_leads:
+        parts.append("the band is left out")
+    elif len(detail.band_leads) < len(series.band):
+        parts.append(f"the band is drawn only {named(detail.band_leads)} ahead")
+    if detail.first_row:
+        parts.append(f"hydrographs begin on {series.times[detail.first_row].astype('datetime64[D]')}")
+    if len(held.by_gauge) < gauges:
+        parts.append(f"only {len(held.by_gauge):,} of the {gauges:,} gauges have their own charts, large rivers first")
+    if not parts:
+        return ""
+    return f"To keep this page small, {'; '.join(parts)}. No score is affected, and forecasts.nc has every forecast."
+
+
+def _ever_less_detail(series: Hydrographs) -> Iterator[Detail]:
+    """The lead that the page opens on goes last, and of the others the shortest first."""
+    leads = tuple(sorted(series.leads, key=lambda lead: (lead != series.first_lead, -lead)))
+    band_leads = leads if series.band else ()
+    yield Detail(FINE, leads, band_leads)
+    yield Detail(COARSE, leads, band_leads)
+    if band_leads:
+        yield Detail(COARSE, leads, band_leads[:1])
+    for count in range(len(leads), 0, -1):
+        detail = Detail(COARSE, leads[:count], ())
+        yield detail
+    steps = len(series.steps)
+    while steps > LEAST_STEPS:
+        steps = max(steps // 2, LEAST_STEPS)
+        yield replace(detail, first_row=len(series.steps) - steps)
+
+
+def _as_many_as_fit(
+    series: Hydrographs, detail: Detail, other_bytes: dict[int, int], room_bytes: int
+) -> dict[int, dict[str, Any]]:
+    by_gauge: dict[int, dict[str, Any]] = {}
+    for gauge, besides in other_bytes.items():
+        texts, size = _pack_gauge(series, gauge, detail)
+        room_bytes -= size + besides
+        if by_gauge and room_bytes < 0:
+            break
+        by_gauge[gauge] = texts
+    return by_gauge
+
+
+def _pack_gauge(series: Hydrographs, gauge: int, detail: Detail) -> tuple[dict[str, Any], int]:
+    """The gauge's series, and their bytes on the page."""
     size = 0
 
-    def by_gauge(values: np.ndarray) -> list[str]:
+    def text(values: np.ndarray) -> str:
         nonlocal size
-        texts = [pack(column) for column in values.T]
-        size += sum(map(len, texts))
-        return texts
+        own = pack(values, detail.precision)
+        size += len(own) + BYTES_AROUND_A_TEXT
+        return own
 
-    # Persistence at a later lead is the first one's, shifted.
-    shared = {"rain": series.rain, "observed": series.observed, "persistence": series.persistence[1]}
-    texts = {name: by_gauge(values) for name, values in shared.items()}
-    leads: dict[int, dict[str, Any]] = {}
-    for lead in sorted(series.leads, key=lambda lead: (lead != series.first_lead, -lead)):
-        own = {
-            "forecasts": [by_gauge(by_lead[lead]) for by_lead in series.forecasts.values()],
-            "band": [by_gauge(edge) for edge in series.band.get(lead, ())],
-        }
-        if leads and size > MOST_BYTES:
-            break
-        leads[lead] = own
-    return texts | {
-        "leads": leads,
-        "code": {"floor": FLOOR, "precision": PRECISION, "missing": MISSING},
-        "firstMs": int(series.steps[0]) * series.step_s * 1000,
-        "steps": len(series.steps),
-        "stepMs": series.step_s * 1000,
+    shown = (slice(detail.first_row, None), gauge)
+    observed = series.observed[shown]
+    # Persistence is mostly the observation of the step before, so their difference takes almost no room.
+    # At a later lead it is the first one's, shifted.
+    step_before = np.nan_to_num(np.r_[0, observed[:-1]])
+    texts = {
+        "rain": text(series.rain[shown]),
+        "observed": text(observed),
+        "persistence": text(series.persistence[1][shown] - step_before),
+        "forecasts": {lead: [text(own[lead][shown]) for own in series.forecasts.values()] for lead in detail.leads},
+        "band": {lead: [text(edge[shown]) for edge in series.band[lead]] for lead in detail.band_leads},
     }
+    return texts, size

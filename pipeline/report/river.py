@@ -14,7 +14,7 @@ from pipeline.inference.places import Places, sites_of
 from pipeline.report import charts
 from pipeline.report.charts import Chart, Trace
 from pipeline.report.outline import Outline
-from pipeline.report.packing import pack
+from pipeline.report.packing import FINE, pack
 from pipeline.report.page import Section, Table, flow, gauge_labels
 from pipeline.terrain.diagram import in_degrees, node_places
 from pipeline.terrain.graph import BasinGraph
@@ -46,11 +46,11 @@ def river_section(flood: Flood, graph: BasinGraph, shape: Outline, step_s: int) 
         f"{' and diamonds places' if places else ''}. {shape.legend}"
     )
     figures = [
-        Chart("The flood", [charts.land(shape)], charts.map_layout(shape), caption, drawn_by="river-map"),
+        Chart("The flood", [charts.land(shape.catchments)], charts.map_layout(shape), caption, drawn_by="river-map"),
         Chart("The chosen reach", [], {"height": 520}, "The line marks the map's time.", drawn_by="reach"),
+        _travel_map(flood, graph, shape, ends),
+        _travel_by_distance(flood, graph),
     ]
-    if (graph.downstream >= 0).any():
-        figures += [_travel_map(flood, graph, shape, ends), _travel_by_distance(flood, graph)]
     tables = [_place_table(places, graph)] if places else []
     return Section("River", figures, tables, intro, script_data={"river": _for_script(flood, graph, ends)})
 
@@ -63,6 +63,7 @@ def _for_script(flood: Flood, graph: BasinGraph, ends: np.ndarray) -> dict[str, 
     bounds = 2 ** (np.floor(np.log2(wettest)) - np.arange(len(RUNOFF_COLOURS) - 1)[::-1])
     return {
         "flow": pack(flood.flow_m3s.T.ravel()),
+        "precision": FINE,
         "steps": flood.steps,
         "peak": flood.steps.searchsorted(flood.peak_step),
         "nodes": flood.nodes,
@@ -94,7 +95,7 @@ def _travel_map(flood: Flood, graph: BasinGraph, shape: Outline, ends: np.ndarra
     classes = np.digitize(hours, bounds)
     area_km2 = graph.attributes["upstream_area_km2"][flood.nodes]
     is_main = area_km2 >= area_km2.max() / 20
-    traces = [charts.land(shape)]
+    traces = [charts.land(shape.catchments)]
     for number, name in enumerate(_class_names(bounds, "h")):
         colour = HOURS_COLOURS[number]
         traces.append(charts.strokes([np.empty((0, 2))], colour, 3, name=name, legendgroup=name, showlegend=True))

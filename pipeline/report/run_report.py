@@ -15,24 +15,29 @@ from pipeline.report import charts, figures
 from pipeline.report.attention import attention_section
 from pipeline.report.cautions import cautions, gaps_table, gauge_flags
 from pipeline.report.charts import Chart
-from pipeline.report.hydrographs import hydrographs, largest_floods, shown_leads
-from pipeline.report.outline import outline
+from pipeline.report.hydrograph_section import hydrograph_section
+from pipeline.report.hydrographs import Hydrographs, hydrographs, largest_floods, shown_leads
+from pipeline.report.outline import Outline, outline
 from pipeline.report.page import (
     Page,
     Section,
     Table,
+    beside_persistence,
     flow,
+    gauge_and_lead,
     gauge_labels,
-    hydrograph_section,
     number,
     period_line,
     write_page,
 )
 from pipeline.report.provenance import provenance
 from pipeline.report.river import river_section
+from pipeline.report.sample import SCORE_CHOICE, Sample
 from pipeline.report.skill import SkillCharts
 from pipeline.report.verdict import Verdict, clear_sign, spans, verdict
+from pipeline.report.world import GaugeMap, world_map
 from pipeline.store.prepared import Prepared
+from pipeline.terrain.graph import BasinGraph
 
 
 def write_report(
@@ -49,41 +54,77 @@ def write_report(
     forecasts = {"Forecast": shown_leads(cast.forecast, cast.step_s)}
     series = hydrographs(prepared, cast.issue_steps, cast.observed, cast.persistence, forecasts, cast.quantiles)
     skill, floods = SkillCharts(scores, graph.gauges, series, shape), largest_floods(series)
-    places = [skill.on_map(), *[skill.against_area()] * (len(cast.gauge_ids) > 1), skill.by_date()]
-    config = run.checkpoint.config | {"evaluate": settings.evaluate.model_dump(mode="json")}
-    sections = [
-        hydrograph_section(series, floods),
-        *([river_section(flood, graph, shape, cast.step_s)] if flood else []),
-        Section("Skill", [*skill.against_lead(), *places]),
-        Section("Gauges", tables=[_gauge_table(skill, gauge_flags(prepared, series)), _score_table(skill)]),
-        *([attention_section(maps, graph, shape, cast.step_s)] if maps else []),
-        Section("Training", [_training(run)]),
-        Section("Data", tables=[gaps_table(basin, period, prepared, cast.left_out)]),
-        Section(
-            "Origin",
-            tables=[provenance({"Model": run.model_name, "Weights": cast.weights, "Graph": graph.fingerprint})],
-            listings={"Configuration": yaml.safe_dump(config, sort_keys=False, allow_unicode=True)},
-        ),
-    ]
+    sample, flags = _sample(scores, graph, series), gauge_flags(prepared, series)
+    choices = gauge_and_lead(gauge_labels(graph.gauges), sample.listed, series.leads, series.first_lead)
+
+    sections = [hydrograph_section(series, floods, skill.of("flood_m3s")[:, 0])]
+    if flood and len(shape.edges):  # lone catchments have no river to play a flood on
+        sections.append(river_section(flood, graph, shape, cast.step_s))
+    if not scores["count"].any():
+        picture = None
+    elif skill.has_many_gauges:
+        picture = sample.picture()
+        choices.append(SCORE_CHOICE)
+        sections = [
+            sample.section(_gauge_map(graph, shape)),
+            *sections,
+            Section("Chosen gauge", skill.against_lead(), [_gauge_table(skill, flags), _score_table(skill)]),
+            Section("All gauges", [skill.by_date()], [sample.table()]),
+        ]
+    else:
+        picture = skill.picture()
+        places = [skill.on_map(), skill.against_area()] if len(cast.gauge_ids) > 1 else [skill.on_map()]
+        sections.append(Section("Skill", [*skill.against_lead(), *places, skill.by_date()]))
+        sections.append(Section("Gauges", tables=[_gauge_table(skill, flags), _score_table(skill)]))
+    if maps:
+        sections.append(attention_section(maps, graph, shape, cast.step_s))
+    if run.checkpoint.progress["history"]:
+        sections.append(Section("Training", [_training(run)]))
+    sections.append(Section("Data", tables=[gaps_table(basin, period, prepared, cast.left_out)]))
+    sections.append(_origin(settings, run, cast, graph))
+
     caveat = cast.caveat + " Expect a live forecast to score lower." * (settings.evaluate.rain == "observed")
     variant = f" ({settings.evaluate.subfolder})" * bool(settings.evaluate.subfolder)
+    is_trained_here = run.path.parent == settings.run_folder
     page = Page(
         f"{basin.name}: river forecasts by {settings.run_folder.name}{variant}",
         period_line(series, period, len(cast.issue_steps)),
         cast.simulated,
         verdict(scores, cast.step_s, series.first_lead),
-        skill.picture(),
-        [caveat, *cautions(basin, period, prepared, series)],
+        picture,
+        [caveat, *cautions(basin, period, prepared, series, is_trained_here)],
+        choices,
         sections,
     )
-    write_page(folder, page, series, graph.gauges, skill.of("flood_m3s")[:, 0])
+    write_page(folder, page, series, sample.listed)
     figures.write_run_figures(folder, page, skill, floods)
     return page.verdict
 
 
+def _sample(scores: pd.DataFrame, graph: BasinGraph, series: Hydrographs) -> Sample:
+    gauges = pd.DataFrame({"id": graph.gauges.id, "name": graph.gauges.name, "area_km2": graph.gauges.area_km2})
+    attributes = pd.DataFrame(graph.user_attributes.catchments, columns=list(graph.user_attributes.names))
+    return Sample(scores, gauges, attributes, series.step_s, series.ranked_gauges(graph.gauges.area_km2))
+
+
+def _gauge_map(graph: BasinGraph, shape: Outline) -> GaugeMap | None:
+    if len(shape.edges):
+        return GaugeMap(shape.gauges, charts.basin(shape), charts.map_layout(shape), shape.legend)
+    return world_map(graph.gauges.lon, graph.gauges.lat)
+
+
+def _origin(settings: Settings, run: TrainedRun, cast: Hindcast, graph: BasinGraph) -> Section:
+    config = run.checkpoint.config | {"evaluate": settings.evaluate.model_dump(mode="json")}
+    return Section(
+        "Origin",
+        tables=[provenance({"Model": run.model_name, "Weights": cast.weights, "Graph": graph.fingerprint})],
+        listings={"Configuration": yaml.safe_dump(config, sort_keys=False, allow_unicode=True)},
+    )
+
+
 def _gauge_table(skill: SkillCharts, flags: dict[str, np.ndarray]) -> Table:
     sign, step_s, gauges = clear_sign(skill.scores), skill.series.step_s, skill.gauges
-    cells = {
+    cells: dict[str, list] = {
         "Gauge": gauge_labels(gauges),
         "Area (km²)": [flow(area) for area in gauges.area_km2],
         "Stated (km²)": [flow(area) for area in gauges.stated_area_km2],
@@ -92,32 +133,45 @@ def _gauge_table(skill: SkillCharts, flags: dict[str, np.ndarray]) -> Table:
         "Remarks": [". ".join(remark for remark, holds in flags.items() if holds[n]) for n in range(len(sign))],
     }
     caption = "Clearly means that the whole 90% interval of the skill lies on one side of zero."
+    if skill.has_many_gauges:  # then only the chosen one's row is shown
+        cells["gauge"] = list(range(len(sign)))
     return Table("Where and when it beats persistence", pd.DataFrame(cells).iloc[skill.by_size], caption)
 
 
 def _score_table(skill: SkillCharts) -> Table:
+    """Every gauge at the chosen lead; of many gauges, the chosen one at every lead."""
     labels, rows = gauge_labels(skill.gauges), []
-    for lead in skill.series.leads:
+    for lead, lead_label in skill.series.leads.items():
         at_lead = skill.scores[skill.scores.lead == lead].to_dict("records")
         for gauge in skill.by_size:
-            own = at_lead[gauge]
-
-            def both(name: str, form: str = ".2f", own: dict[str, float] = own) -> str:
-                held = number(own[f"persistence_{name}"], form)
-                return number(own[name], form) + f" ({held})" * bool(held)
-
-            interval = f" [{own['skill_low']:.2f}, {own['skill_high']:.2f}]" * (own["skill_low"] <= own["skill_high"])
-            rows.append(
-                {"lead": lead, "Gauge": labels[gauge], "Values": f"{own['count']:,}"}
-                | {"Skill [90% interval]": number(own["skill"]) + interval, "NSE": both("nse"), "KGE": both("kge")}
-                | {"Bias (%)": both("pbias", "+z.1f"), "Flood threshold (m³/s)": flow(own["flood_m3s"])}
-                | {"Hit rate": both("hit_rate"), "False alarm ratio": both("false_alarm_ratio")}
-            )
+            if skill.has_many_gauges:
+                rows.append({"gauge": gauge, "Lead": lead_label} | _score_cells(at_lead[gauge]))
+            else:
+                rows.append({"lead": lead, "Gauge": labels[gauge]} | _score_cells(at_lead[gauge]))
     caption = (
         "Persistence is in brackets. Where the gauge table states no flood threshold, it is the training period's "
         f"{FLOOD_PERCENTILE}th percentile. scores.csv has every lead and more metrics."
     )
-    return Table("Scores at {lead}", pd.DataFrame(rows), caption)
+    return Table("Scores at {gauge}" if skill.has_many_gauges else "Scores at {lead}", pd.DataFrame(rows), caption)
+
+
+def _score_cells(own: dict[str, float]) -> dict[str, str]:
+    """From a row of scores.csv."""
+
+    def both(name: str, form: str = "z.2f") -> str:
+        return beside_persistence(own[name], own[f"persistence_{name}"], form)
+
+    interval = f" [{own['skill_low']:.2f}, {own['skill_high']:.2f}]" if own["skill_low"] <= own["skill_high"] else ""
+    return {
+        "Values": f"{own['count']:,}",
+        "Skill [90% interval]": number(own["skill"]) + interval,
+        "NSE": both("nse"),
+        "KGE": both("kge"),
+        "Bias (%)": both("pbias", "+z.1f"),
+        "Flood threshold (m³/s)": flow(own["flood_m3s"]),
+        "Hit rate": both("hit_rate"),
+        "False alarm ratio": both("false_alarm_ratio"),
+    }
 
 
 def _training(run: TrainedRun) -> Chart:

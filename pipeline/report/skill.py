@@ -8,7 +8,7 @@ import pandas as pd
 from pipeline.report import charts
 from pipeline.report.charts import COLOURS, GREY, LOWEST_SHOWN, SKILL, Chart, Trace
 from pipeline.report.hydrographs import Hydrographs, skill_by_date
-from pipeline.report.leads import step_size
+from pipeline.report.leads import lead_axis
 from pipeline.report.outline import Outline
 from pipeline.report.page import gauge_labels, number
 from pipeline.report.verdict import by_gauge_and_lead, clear_sign
@@ -18,6 +18,7 @@ MEANING = (
     "Persistence assumes that the flow stays as last measured. Skill is the share of its squared error that the "
     "forecast removes."
 )
+QUARTILES = {0.75: "Upper quartile", 0.5: "Median gauge", 0.25: "Lower quartile"}
 
 
 @dataclass(frozen=True)
@@ -32,11 +33,16 @@ class SkillCharts:
 
     @property
     def ahead(self) -> np.ndarray:
-        return step_size(self.series.step_s)[0] * self.scores.lead.unique()
+        return lead_axis(self.scores.lead.max(), self.series.step_s)[0]
 
     @property
     def lead_title(self) -> str:
-        return f"Lead ({step_size(self.series.step_s)[1]})"
+        return lead_axis(self.scores.lead.max(), self.series.step_s)[1]
+
+    @property
+    def has_many_gauges(self) -> bool:
+        """Too many to give each a row of a chart."""
+        return len(self.gauges.id) > charts.MOST_ROWS
 
     @property
     def by_size(self) -> np.ndarray:
@@ -59,10 +65,6 @@ class SkillCharts:
         grid = charts.skill_grid(self.ahead, self.of("skill")[order])
         layout = charts.lead_grid_layout(self.lead_title, self.rows, self.ahead)
         title = f"{SKILL} by lead and gauge, largest river first" if len(order) > 1 else f"{SKILL} by lead"
-        if len(order) > charts.MOST_ROWS:
-            caption = f"{MEANING} Each of the {len(order)} gauges has a row; point at one for its name."
-            return Chart(title, [grid], layout, caption)
-
         row, lead = np.nonzero(self.unclear[order])
         below_number = 0.35 if "texttemplate" in grid else 0
         dots = {
@@ -104,11 +106,8 @@ class SkillCharts:
         ]
 
     def on_map(self) -> Chart:
-        shape, dams = self.shape, self.shape.dams
-        traces = [charts.land(shape)]
-        traces += [
-            charts.strokes(shape.edges[shape.widths == own], charts.RIVER, own) for own in np.unique(shape.widths)
-        ]
+        shape = self.shape
+        traces = charts.basin(shape)
         ring = {
             "mode": "markers",
             "marker": {"symbol": "circle-open", "size": 24, "color": "#111"},
@@ -121,43 +120,39 @@ class SkillCharts:
         for lead in self.series.leads:
             marker, hover = self._coloured(lead)
             traces.append(charts.gauge_marks(shape, self.gauges.id, marker, hovertext=hover, only={"lead": lead}))
-        if len(dams):
-            marker = {"symbol": "triangle-up", "color": "#444", "size": 8, "line": {"color": "white", "width": 1}}
-            traces.append({"x": dams[:, 0], "y": dams[:, 1], "mode": "markers", "marker": marker, "name": "Dam"})
-            traces[-1]["hoverinfo"] = "skip"
         caption = f"{shape.legend} Click a gauge to choose it."
         return Chart(f"{SKILL} at {{lead}}", traces, charts.map_layout(shape) | {"showlegend": True}, caption)
 
     def against_area(self) -> Chart:
         skill, low, high = (self.of(name).clip(LOWEST_SHOWN) for name in ("skill", "skill_low", "skill_high"))
-        has_intervals = len(skill) <= charts.MOST_ROWS  # more would hide the marks
         traces = []
         for lead in self.series.leads:
             own = skill[:, lead - 1]
             marker, hover = self._coloured(lead)
             bars = {"array": high[:, lead - 1] - own, "arrayminus": own - low[:, lead - 1], "color": GREY, "width": 0}
-            where = {"x": self.gauges.area_km2, "y": own, "only": {"lead": lead}}
-            if has_intervals:
-                where["error_y"] = bars | {"thickness": 1}
+            where = {"x": self.gauges.area_km2, "y": own, "error_y": bars | {"thickness": 1}, "only": {"lead": lead}}
             marker |= {"showscale": False, "size": 11 * charts.mark_scale(len(own))}
             traces.append(charts.gauge_marks(self.shape, self.gauges.id, marker, hovertext=hover, **where))
         layout = charts.axes("Drainage area (km²)", "Skill", np.r_[skill, low], type="log", dtick="D2")
         if self.gauges.area_km2.max() > 300 * self.gauges.area_km2.min():
             layout["xaxis"]["dtick"] = 1  # only the powers of ten have room
         layout["xaxis"] |= {"minorloglabels": "complete", "tickformat": ",~r"}
-        caption = f"Skill below {LOWEST_SHOWN} is drawn at {LOWEST_SHOWN}."
-        if has_intervals:
-            caption = f"With 90% intervals. {caption}"
+        caption = f"With 90% intervals. Skill below {LOWEST_SHOWN} is drawn at {LOWEST_SHOWN}."
         return Chart("Skill against drainage area at {lead}", traces, layout | {"height": 520}, caption)
 
     def by_date(self) -> Chart:
-        series, order = self.series, self.by_size
+        series = self.series
         years = np.ptp(series.times) > np.timedelta64(366, "D")
         traces = []
         for lead in series.leads:
             skill = skill_by_date(series, next(iter(series.forecasts)), lead, "Y" if years else "M")
-            traces.append(charts.skill_grid(skill.index, skill.to_numpy().T[order], xgap=1, only={"lead": lead}))
-        layout = charts.grid_layout("", self.rows, type="category")
+            if self.has_many_gauges:
+                grid = skill.quantile(list(QUARTILES), axis=1).to_numpy()
+            else:
+                grid = skill.to_numpy().T[self.by_size]
+            traces.append(charts.skill_grid(skill.index, grid, xgap=1, only={"lead": lead}))
+        rows = list(QUARTILES.values()) if self.has_many_gauges else self.rows
+        layout = charts.grid_layout("", rows, type="category")
         caption = "One flood can decide a cell, and in a dry spell persistence is nearly perfect."
         return Chart(f"Skill by {'year' if years else 'month'} at {{lead}}", traces, layout, caption)
 

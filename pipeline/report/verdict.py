@@ -84,7 +84,10 @@ def _headline(skill: np.ndarray, sign: np.ndarray | None, step_s: int) -> str:
 
 def verdict(scores: pd.DataFrame, step_s: int, lead: int) -> Verdict:
     """`scores` is `scores.csv`, and `lead` the one to give figures for."""
-    skill, ids = by_gauge_and_lead(scores, "skill"), scores.gauge.unique()
+    if not scores["count"].any():
+        return Verdict("No verdict: there is nothing to score against, as no flow is on record in this period.", [])
+    # Not the distinct ids, since one may come in several folds or basins.
+    skill, ids = by_gauge_and_lead(scores, "skill"), scores.gauge[scores.lead == 1].to_numpy(str)
     if not (scored := ~np.isnan(skill).all(1)).any():
         return Verdict("No verdict: no gauge has a changing flow on record in this period.", [])
     sign, count, (size, unit) = clear_sign(scores)[scored], int(scored.sum()), step_size(step_s)
@@ -110,7 +113,6 @@ def verdict(scores: pd.DataFrame, step_s: int, lead: int) -> Verdict:
         details += [f"{words}: {listed(list(ids[scored][own]))}." for words, own in exceptions.items() if own.any()]
     if has_interval.any() and not has_interval.all():
         details.append(f"The record is too short to be sure at {spans(~has_interval, step_s)} ahead.")
-    if "coverage" in scores:
-        covered = overall_coverage(scores)
+    if "coverage" in scores and not np.isnan(covered := overall_coverage(scores)):
         details.append(f"The 5\N{EN DASH}95% band held {covered:.0%} of the observations; it should hold 90%.")
     return Verdict(headline, details)

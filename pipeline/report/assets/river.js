@@ -4,7 +4,7 @@ const [slider, playButton, clock] = ["frame", "play", "clock"].map((id) => docum
 const FRAME_MS = 120;
 const frames = river.steps.length;
 const riverRows = river.steps.map((step) => step - series.firstMs / series.stepMs);
-const riverFlow = unpack(river.flow); // reach after reach
+const riverFlow = unpack(river.flow, river.precision); // reach after reach
 let chosenReach, followedGauge, playing = null;
 
 // The indices at which each key occurs.
@@ -73,10 +73,10 @@ drawers["river-map"] = async ({ traces: [land], layout }) => {
 drawers.reach = async () => {
   const reach = reachNow(), x = riverRows.map(stampOf), [low, high] = river.hours[reach];
   const line = (name, y, color) => ({ name, x, y, mode: "lines", line: { color, width: 2 }, yhoverformat: ".3~r" });
-  const traces = [line("Forecast", (await riverFlow).slice(reach * frames, (reach + 1) * frames), runs[0].colour)];
+  const traces = [line("Forecast", (await riverFlow).slice(reach * frames, (reach + 1) * frames), series.runs[0].colour)];
   const [site] = sitesOn.get(reach) ?? [];
-  if (site < river.gauges) {
-    const observed = await unpack(series.observed[site]);
+  if (site in byGauge) {
+    const observed = await unpackSeries(byGauge[site].series.observed);
     traces.push(line("Observed", riverRows.map((row) => observed[row]), "#111"));
   }
   const travel = high ? `<br>To the outlet: ${rounded(low)} h at low flow, ${rounded(high)} h in a flood` : "";

@@ -1,6 +1,5 @@
 """The reports in a real browser."""
 
-import json
 import shutil
 
 import numpy as np
@@ -9,70 +8,15 @@ import pytest
 import xarray as xr
 from matplotlib.figure import Figure
 from matplotlib.text import Text
-from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.support.select import Select
 
 from pipeline.inference import flood
 from pipeline.store.graph import read_graph
-from tests.support import QUICK, forecasts, need, wait_for, write_places
+from tests.pipeline.report.pages import choose
+from tests.support import QUICK, forecasts, wait_for, write_places
 
 NAMES = {"SIM01": "<script>alert(1)</script>", "SIM02": "=1+1", "SIM03": r'<a href="x">$\oops$</a>'}
-
-
-@pytest.fixture(scope="module")
-def browser():
-    program, driver = shutil.which("chromium"), shutil.which("chromedriver")
-    need(program and driver, "install chromium and chromium-driver")
-    options = webdriver.ChromeOptions()
-    options.binary_location = program
-    for argument in ("headless=new", "no-sandbox", "disable-dev-shm-usage", "disable-background-networking"):
-        options.add_argument(f"--{argument}")
-    options.add_argument("--window-size=1366,900")
-    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
-    with webdriver.Chrome(options, webdriver.ChromeService(driver)) as browser:
-        browser.execute_cdp_cmd("Emulation.setTimezoneOverride", {"timezoneId": "America/Chicago"})  # times stay UTC
-        yield browser
-
-
-@pytest.fixture
-def opened(browser):
-    """Opens a report and draws all of it. Afterwards the console must be silent, and nothing else requested."""
-    pages = []
-
-    def open_report(folder):
-        pages.append((folder / "report.html").as_uri())
-        browser.get(pages[-1])
-        for box in browser.find_elements("css selector", ".chart"):
-            browser.execute_script("arguments[0].scrollIntoView()", box)
-            wait_for(lambda box=box: box.get_attribute("data-drawn"), 60)
-        return browser
-
-    browser.get("about:blank")
-    browser.get_log("performance")
-    yield open_report
-    assert browser.get_log("browser") == []
-    events = [json.loads(entry["message"])["message"] for entry in browser.get_log("performance")]
-    asked = {event["params"]["request"]["url"] for event in events if event["method"] == "Network.requestWillBeSent"}
-    assert {url for url in asked if not url.startswith(("data:", "blob:", "chrome:"))} == set(pages)
-
-
-def choose(page, gauge, lead):
-    """The hydrograph's traces by name, as series."""
-    for name, value in (("gauge", gauge), ("lead", lead)):
-        Select(page.find_element("id", name)).select_by_value(str(value))
-    box = page.find_element("id", "hydrograph")
-    wait_for(lambda: box.get_attribute("data-drawn") == f"{gauge} {lead}", 60)
-    # What plotly has placed on its axes, and not what it was given.
-    traces = page.execute_script(
-        """Plotly.restyle(hydrograph, {visible: true});
-        return JSON.stringify(hydrograph.calcdata.map((points) =>
-            ({name: points[0].trace.name, x: points.map(({x}) => x), y: points.map(({y}) => y)})))"""
-    )
-    return {
-        own["name"]: pd.Series(own["y"], pd.to_datetime(own["x"], unit="ms"), float).dropna()
-        for own in json.loads(traces)
-    }
 
 
 def assert_plotted(plotted, stored, lead=0):

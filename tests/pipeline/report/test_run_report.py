@@ -1,7 +1,6 @@
 import base64
 import dataclasses
-import html
-import re
+import json
 import shutil
 import zlib
 
@@ -11,16 +10,12 @@ import pytest
 
 from pipeline.report import packing, run_report
 from pipeline.report.cautions import cautions
-from pipeline.report.hydrographs import Hydrographs, hydrographs, largest_floods, skill_by_date
+from pipeline.report.hydrographs import Hydrographs, hydrographs, largest_floods, shown_leads, skill_by_date
 from pipeline.report.outline import outline
 from pipeline.report.verdict import verdict
 from pipeline.store.prepared import open_prepared
+from tests.pipeline.report.pages import words
 from tests.support import QUICK, snapshot
-
-
-def words(folder):
-    page = (folder / "report.html").read_text()
-    return html.unescape(re.sub("<[^>]*>", " ", page[page.index("<body>") : page.index("<script")]))
 
 
 def scores(low, width=0.1):
@@ -28,7 +23,9 @@ def scores(low, width=0.1):
     low = np.array(low, float)
     gauge, lead = np.indices(low.shape).reshape(2, -1)
     columns = {"skill": low.ravel() + 0.05, "skill_low": low.ravel() + 0 * width, "skill_high": low.ravel() + width}
-    return pd.DataFrame({"gauge": gauge.astype(str), "lead": lead + 1, "nse": 0.9, "persistence_nse": 0.8} | columns)
+    return pd.DataFrame(
+        {"gauge": gauge.astype(str), "lead": lead + 1, "count": 9, "nse": 0.9, "persistence_nse": 0.8} | columns
+    )
 
 
 @pytest.mark.parametrize(
@@ -78,16 +75,38 @@ def test_floods_and_yearly_skill_by_hand():
     assert skill[0].to_dict() == {"1970": 0.75, "1971": -3}
 
 
-def test_packing_keeps_every_step_and_drops_leads_to_fit(monkeypatch):
+def test_packing_keeps_every_step():
     values = np.array([0, 1e-3, np.nan, 2e5, -4, np.nan, 0.7], np.float32)
     planes = np.frombuffer(zlib.decompress(base64.b64decode(packing.pack(values))), np.uint8)
     codes = planes.reshape(2, -1).T.copy().view("<i2").cumsum(dtype=np.int16)
-    unpacked = np.where(codes == packing.MISSING, np.nan, packing.FLOOR * np.sinh(codes * packing.PRECISION))
+    unpacked = np.where(codes == packing.MISSING, np.nan, packing.FLOOR * np.sinh(codes * packing.FINE))
     np.testing.assert_allclose(unpacked, values, rtol=1.01e-3, atol=1e-5)
-    series = daily(values, dict.fromkeys((1, 3, 5), values))
-    assert set(packing.packed(series)["leads"]) == {1, 3, 5}
-    monkeypatch.setattr(packing, "MOST_BYTES", 1)
-    assert set(packing.packed(series)["leads"]) == {3}
+
+
+def test_hydrographs_lose_digits_then_bands_then_leads_then_years_and_last_of_all_gauges():
+    flows = np.random.default_rng(0).lognormal(size=(1000, 4))
+    leads, by_lead = {1: "1 d", 3: "3 d"}, {1: flows, 3: flows}
+    band = dict.fromkeys(leads, (flows / 2, flows * 2))
+    series = Hydrographs(np.arange(1000), 86400, leads, flows, flows, by_lead, {"r": by_lead}, band)
+    notes = []
+    for room_bytes in np.geomspace(100_000, 3500, 60):
+        held = packing.packed(series, dict.fromkeys([2, 0, 1, 3], 100), room_bytes)
+        assert len(json.dumps(held.by_gauge)) + 100 * len(held.by_gauge) <= room_bytes
+        notes.append(packing.thinning(series, held))
+    losses = ["within 1%", "band is drawn only 3 d", "band is left out", "forecasts are drawn only 3 d"]
+    losses += ["begin on 1971-05-16", "begin on 1971-09-28", "only 3 of the 4 gauges"]
+    first_said = [next(n for n, note in enumerate(notes) if loss in note) for loss in losses]
+    assert notes[0] == "" and (np.diff(first_said) > 0).all()
+    assert list(held.by_gauge) == [2]
+
+
+def test_the_shown_leads_come_from_every_block_of_a_long_horizon():
+    quantiles = np.random.default_rng(0).random((5, 2, 30, 4), np.float32)
+    edges, points = shown_leads(quantiles, 3600, [0, -1]), shown_leads(quantiles[..., 1], 3600)
+    assert list(edges) == list(points) == [1, 6, 12, 24, 30]
+    for lead in edges:
+        np.testing.assert_array_equal(edges[lead], quantiles[:, :, lead - 1, ::3])
+        np.testing.assert_array_equal(points[lead], quantiles[:, :, lead - 1, 1])
 
 
 def test_a_gap_between_seasons_stays_empty_and_the_cautions_name_it(shared_tiny):

@@ -1,0 +1,93 @@
+"""One `report.html` for the pooled scores of several evaluations: a region's basins, or the folds of a test."""
+
+from pathlib import Path
+from urllib.parse import quote
+
+import numpy as np
+import pandas as pd
+
+from pipeline.report.leads import opening_lead, step_size
+from pipeline.report.page import (
+    Page,
+    Section,
+    Table,
+    beside_persistence,
+    gauge_and_lead,
+    gauge_labels,
+    number,
+    write_page,
+)
+from pipeline.report.sample import SCORE_CHOICE, Sample
+from pipeline.report.verdict import clear_sign, verdict
+from pipeline.report.world import world_map
+
+
+def write_overview(
+    folder: Path,
+    title: str,
+    scores: pd.DataFrame,
+    gauges: pd.DataFrame,
+    attributes: pd.DataFrame,
+    step_s: int,
+    links: dict[str, str],
+    caveats: list[str],
+    simulated: bool,
+) -> str:
+    """Writes `folder/report.html`, and returns the verdict's headline.
+
+    `scores` is as scores.csv, with every lead of every gauge, in the order of `gauges`.
+    `gauges` has id, name, lon, lat, area_km2 and group. One id may come in several groups, and then counts in each.
+    `attributes` has the same rows, and any columns of numbers.
+    `links` leads from a group to the relative path of its own report.
+    """
+    gauges = gauges.fillna({"name": ""}).astype({"id": str, "name": str, "group": str, "area_km2": float})
+    ranked = np.argsort(-gauges.area_km2.to_numpy(), kind="stable")
+    sample = Sample(scores, gauges[["id", "name", "area_km2", "group"]], attributes, step_s, ranked)
+    first_lead, (size, unit) = opening_lead(sample.leads), step_size(step_s)
+    labels = [f"{label} ({group})" for label, group in zip(gauge_labels(gauges), gauges.group, strict=True)]
+    page = Page(
+        title,
+        f"Gauges: {len(gauges):,} · groups: {gauges.group.nunique():,} · steps of {size:g} {unit}",
+        simulated,
+        verdict(scores, step_s, first_lead),
+        sample.picture() if scores.skill.notna().any() else None,
+        caveats,
+        [*gauge_and_lead(labels, sample.listed, sample.leads, first_lead), SCORE_CHOICE],
+        [
+            sample.section(world_map(gauges.lon.to_numpy(float), gauges.lat.to_numpy(float))),
+            Section("Groups", tables=[_group_table(sample, links)]),
+            Section("Gauges", tables=[sample.table()]),
+        ],
+    )
+    folder.mkdir(parents=True, exist_ok=True)
+    write_page(folder, page)
+    return page.verdict.headline
+
+
+def _group_table(sample: Sample, links: dict[str, str]) -> Table:
+    sign = clear_sign(sample.scores).ravel()
+    scores = sample.scores.assign(
+        group=sample.gauges.group.to_numpy().repeat(sample.scores.lead.max()), is_better=sign > 0, is_worse=sign < 0
+    )
+    rows = []
+    for (group, lead), own in scores[scores.lead.isin(sample.leads)].groupby(["group", "lead"], sort=False):
+        median = own[["skill", "nse", "persistence_nse", "kge", "persistence_kge"]].agg(lambda x: x.dropna().median())
+        rows.append(
+            {
+                "lead": lead,
+                "link": quote(links.get(group, "")),
+                "Group": group,
+                "Gauges": f"{len(own):,}",
+                "Scored": f"{own.skill.count():,}",
+                "Clearly better": f"{own.is_better.sum():,}",
+                "Clearly worse": f"{own.is_worse.sum():,}",
+                "Skill": number(median.skill),
+                "NSE": beside_persistence(median.nse, median.persistence_nse),
+                "KGE": beside_persistence(median.kge, median.persistence_kge),
+            }
+        )
+    caption = (
+        "Scores are medians over the group's gauges, with persistence in brackets. Clearly means that the whole 90% "
+        "interval of a gauge's skill lies on one side of zero."
+    )
+    return Table("Groups at {lead}", pd.DataFrame(rows), caption)

@@ -1,0 +1,59 @@
+"""A map of gauges that lie far apart, on the outline of the land."""
+
+import json
+from dataclasses import dataclass
+from importlib import resources
+from typing import Any
+
+import numpy as np
+import shapely
+
+from pipeline.report import charts
+from pipeline.report.charts import Trace
+
+LEAST_DEGREES_FOR_COASTS = 8  # on a smaller map, the coasts are too coarse
+MARGIN = 0.06  # around the gauges, as a share of their extent
+
+
+@dataclass(frozen=True)
+class GaugeMap:
+    """A map without its marks."""
+
+    places: np.ndarray  # (gauges, 2): x and y, or NaN for a gauge that has no position
+    backdrop: list[Trace]
+    layout: dict[str, Any]
+    legend: str
+
+
+def world_map(lon: np.ndarray, lat: np.ndarray) -> GaugeMap | None:
+    """None if no gauge has a position."""
+    places = np.column_stack([(lon + 180) % 360 - 180, lat]).astype(float)
+    is_placed = ~np.isnan(places).any(1)
+    if not is_placed.any():
+        return None
+    places[~is_placed] = np.nan
+    if np.ptp(places[is_placed, 0] % 360) < 180 < np.ptp(places[is_placed, 0]):  # on both sides of the date line
+        places[:, 0] %= 360
+
+    low, high = np.nanmin(places, 0), np.nanmax(places, 0)
+    extent = (high - low).max()
+    margin = max(MARGIN * extent, 0.1)
+    layout = charts.degree_layout(1 / np.cos(np.radians(np.nanmean(places[:, 1]))))
+    for axis, name in enumerate(("xaxis", "yaxis")):
+        layout[name] = layout[name] | {"range": [low[axis] - margin, high[axis] + margin]}
+
+    backdrop, sentences = [], []
+    if extent >= LEAST_DEGREES_FOR_COASTS:
+        backdrop = [charts.land(_coasts(low - 2 * extent, high + 2 * extent))]
+        sentences.append("Coasts are from Natural Earth.")
+    if not is_placed.all():
+        sentences.append(f"Gauges without a position, and so not on the map: {(~is_placed).sum():,}.")
+    return GaugeMap(places, backdrop, layout, " ".join(sentences))
+
+
+def _coasts(low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
+    """Rings around the land between two corners, which may lie east of the date line."""
+    rings = json.loads(resources.files(__package__).joinpath("assets/land.json").read_text())["rings"]
+    land = [shapely.Polygon(np.add(ring, [east, 0])) for ring in rings for east in (0, 360)]
+    parts = shapely.get_parts(shapely.clip_by_rect(land, *low, *high))
+    return [shapely.get_coordinates(part.exterior) for part in parts]
