@@ -1,4 +1,4 @@
-"""A map of gauges that lie far apart, on the outline of the land."""
+"""A map of gauges that lie far apart, on the outline of the land. Needs no GIS library."""
 
 import json
 from dataclasses import dataclass
@@ -6,7 +6,6 @@ from importlib import resources
 from typing import Any
 
 import numpy as np
-import shapely
 
 from pipeline.report import charts
 from pipeline.report.charts import Trace
@@ -52,8 +51,7 @@ def world_map(lon: np.ndarray, lat: np.ndarray) -> GaugeMap | None:
 
 
 def _coasts(low: np.ndarray, high: np.ndarray) -> list[np.ndarray]:
-    """Rings around the land between two corners, which may lie east of the date line."""
+    """Rings around the land masses that reach between two corners, which may lie east of the date line."""
     rings = json.loads(resources.files(__package__).joinpath("assets/land.json").read_text())["rings"]
-    land = [shapely.Polygon(np.add(ring, [east, 0])) for ring in rings for east in (0, 360)]
-    parts = shapely.get_parts(shapely.clip_by_rect(land, *low, *high))
-    return [shapely.get_coordinates(part.exterior) for part in parts]
+    land = [np.add(ring, [east, 0]) for ring in rings for east in (0, 360)]
+    return [ring for ring in land if (ring.max(0) > low).all() and (ring.min(0) < high).all()]
