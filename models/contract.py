@@ -23,10 +23,13 @@ class Model(nn.Module):
     class Config(ModelSettings):
         """Subclass this inside the model, with a typed field for each of its keys."""
 
-    # Defaults of other keys, by recipe, such as {"default": {"train": {"lr": 0.003}}}. "paper" goes over "default".
+    # Defaults of other keys, by recipe, such as {"default": {"train": {"lr": 0.003}}}. Over "default" go
+    # "paper" with recipe=paper, and "fine_tuning" with train.start_from.
     recipes: ClassVar[dict[str, dict[str, Any]]] = {}
     # Parameters or modules that belong to one network, such as a vector for each gauge. No other network gets them.
     tied_weights: tuple[str, ...] = ()
+    # Whether the same weights serve any basin.window.past, and a shorter future than `Shape.trained_future`.
+    fits_any_window: ClassVar[bool] = False
 
     def __init__(self, config: Any, shape: Shape) -> None:
         super().__init__()
@@ -52,6 +55,14 @@ class Model(nn.Module):
             too_high = forecast.quantiles - batch.target[..., None]
             each = each + PINBALL_WEIGHT * pinball(too_high.movedim(-1, 0))
         return (each * batch.weight).sum()
+
+    def is_tied(self, weight_name: str) -> bool:
+        return any(f"{weight_name}.".startswith(f"{tied}.") for tied in self.tied_weights)
+
+    @property
+    def fits_any_network(self) -> bool:
+        """Whether it can train on a region, and serve another basin. It then takes its sizes from `Batch.network`."""
+        return not self.shape.fitted and not any(map(self.is_tied, self.state_dict()))
 
     def inherited(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
         """Another run's weights under this model's names, for `train.start_from`."""

@@ -30,6 +30,10 @@ class Shape:
     nodes: int
     gauges: int
     fitted: dict[str, Tensor] = field(default_factory=dict)  # what `Model.fit` returned
+    optional: tuple[str, ...] = ()  # the channels that some basin of the training lacked, and so any basin may lack
+    # Where the weights serve another basin or region than this one: how many gauges and leads their training had.
+    trained_gauges: int | None = None
+    trained_future: int | None = None
 
 
 @dataclass(frozen=True)
@@ -61,7 +65,9 @@ class Network:
     flow_statistics: Tensor  # (gauges, 3) area, mean flow per area and its variability, as logarithms of order one
     no_flow: Tensor  # (gauges,) a discharge of zero, scaled
     flow_unit_m3s: Tensor  # (gauges,) what 1 of scaled discharge is, unless train.scaling=log
-    has_record: Tensor  # (gauges,) whether training saw any discharge there
+    has_record: Tensor  # (gauges,) whether the training period has any discharge there that the run may see
+    gauge_row: Tensor  # (gauges,) its number among `Shape.trained_gauges`; -1 if the weights have never met it
+    signatures: Tensor  # (gauges, SIGNATURES) statistics of that record; NaN if it is too short, or not asked for
     mean_forcing: Tensor  # (nodes, channels) the training period's mean, scaled
     # The basin file's attributes: [..., 0] is the standardised value, and [..., 1] is 1 where it is missing.
     node_attributes: Tensor  # (nodes, attributes, 2)

@@ -36,6 +36,11 @@ class ModelSettings(BaseModel):
     """Also read the runoff model's channels; some models have another default."""
 
     @property
+    def reads_signatures(self) -> bool:
+        """Whether `Network.signatures` must be computed, which takes all of the training period's rain."""
+        return False
+
+    @property
     def short_name(self) -> str:
         """The name without a package, as a run's folder has it."""
         return self.name.rpartition(":")[2]

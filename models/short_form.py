@@ -31,6 +31,10 @@ class ShortForm(WindowModel):
         options = {key: getattr(config, key) for key in self.keys}
         self.module = self.module_class(network, len(shape.channels), shape.past, shape.future, **options)
 
+    @property
+    def fits_any_network(self) -> bool:
+        return False  # its constructor was given one
+
     def forward(self, batch: Batch) -> Forecast:
         flow = self.module(replace(batch, ahead=self.ahead(batch)))
         expected = (len(batch), self.shape.gauges, self.shape.future)

@@ -29,10 +29,10 @@ def arguments_in_force(arguments: Sequence[str]) -> list[str]:
 
 def settings_of(schema: type[S], arguments: Sequence[str]) -> S:
     starts_afresh = "basin" not in schema.model_fields or getattr(schema, "prepares", False)
-    return load(schema, arguments if starts_afresh else arguments_in_force(arguments))
+    return load(schema, arguments) if starts_afresh else load(schema, arguments, stored_arguments)
 
 
-def run(about: str | None, schema: type[S], work: Callable[[S, list[str]], None]) -> None:
+def run(about: str | None, schema: type[S], work: Callable[[S, list[str]], object]) -> None:
     arguments = sys.argv[1:]
     threading.excepthook = _report_thread
     try:

@@ -12,7 +12,20 @@ from pydantic import BaseModel
 from pipeline.conf.schema import nearest
 from pipeline.errors import InputError
 
-COMMANDS = ["fetch", "simulate", "preprocess", "train", "evaluate", "forecast", "compare", "submit", "scaling", "bench"]
+COMMANDS = [
+    "fetch",
+    "simulate",
+    "preprocess",
+    "train",
+    "evaluate",
+    "forecast",
+    "compare",
+    "crossvalidate",
+    "search",
+    "submit",
+    "scaling",
+    "bench",
+]
 
 
 def require_command(name: str) -> None:
@@ -32,7 +45,7 @@ def settings_class(command: ModuleType) -> type[BaseModel]:
 def main() -> None:
     name = sys.argv.pop(1) if len(sys.argv) > 1 else "--help"
     if name in ("-h", "--help"):
-        lines = [f"  {name:<11} {(command_module(name).__doc__ or '').splitlines()[0]}" for name in COMMANDS]
+        lines = [f"  {name:<14} {(command_module(name).__doc__ or '').splitlines()[0]}" for name in COMMANDS]
         print("usage: thalweg COMMAND key=value ...   (COMMAND --help lists the keys)\n", *lines, sep="\n")
         return
     try:

@@ -2,6 +2,7 @@
 
 import contextlib
 import shutil
+from dataclasses import dataclass
 from pathlib import Path
 
 import torch
@@ -11,87 +12,143 @@ from hpc.group import process_group
 from hpc.lock import FolderLock
 from pipeline import cli
 from pipeline.conf.settings import Settings
+from pipeline.data.checkpoint import APPLIED, load_checkpoint, save_checkpoint
+from pipeline.data.region import with_own_gauges
 from pipeline.files import write_csv
+from pipeline.inference.applied import runs_for
 from pipeline.inference.attention import attention
 from pipeline.inference.flood import largest_flood
 from pipeline.inference.forecaster import Forecaster, forecasters_of, know_the_river
-from pipeline.inference.hindcast import hindcast, require_fair
+from pipeline.inference.hindcast import hindcast, opened, require_fair, seen_in_training
 from pipeline.inference.netcdf import ATTENTION, STITCHED, write_attention, write_stitched
 from pipeline.inference.places import PLACES
-from pipeline.inference.runs import load_runs
+from pipeline.metrics.hindcast import Hindcast
 from pipeline.metrics.tables import lead_scores, summary_scores
+from pipeline.pooling import SCORES, SUMMARY, BasinResults, pool_basins
 from pipeline.preparation.edits import require_unedited
 from pipeline.report.headline import headline, placed
 from pipeline.report.page import REPORT
 from pipeline.report.run_report import write_report
 from pipeline.store.prepared import Prepared, open_prepared
 
+STAGING = ".staging"
 
-def checked(
-    settings: Settings, arguments: list[str], device: torch.device
-) -> tuple[Settings, list[Forecaster], Prepared]:
-    """The runs to evaluate and the files that they belong to. Periods that were given to training hold here too."""
+
+@dataclass(frozen=True)
+class Evaluation:
+    """Of one basin."""
+
+    settings: Settings
+    forecasters: list[Forecaster]
+    prepared: Prepared
+
+    @property
+    def staging(self) -> Path:
+        return self.settings.run_folder / STAGING
+
+
+def with_periods_of_run(settings: Settings, arguments: list[str]) -> Settings:
+    """Periods that were given to training hold for its evaluation too."""
     settings = settings.with_trained_run()
-    prepared = open_prepared(settings.basin_folder)
-    runs = load_runs(settings, prepared.graph)
-    if of_run := runs[0].checkpoint.period_arguments:
-        settings = settings.model_copy(update={"basin": cli.settings_of(Settings, [*of_run, *arguments]).basin})
-    prepared.require_matching(settings.basin)
-    forecasters = forecasters_of(runs, prepared.graph, device, settings)
-    for forecaster in forecasters:
-        require_fair(settings, forecaster, prepared)
-    return settings, forecasters, prepared
+    path = settings.run_folder / f"{settings.evaluate.checkpoint}.pt"
+    if settings.weights or not path.exists() or not (of_run := load_checkpoint(path).period_arguments):
+        return settings
+    return settings.with_basins_of(cli.settings_of(Settings, [*of_run, *arguments]))
+
+
+def checked(settings: Settings, arguments: list[str], device: torch.device) -> list[Evaluation]:
+    """For each basin, the runs to evaluate and the files that they belong to."""
+    settings = with_periods_of_run(settings, arguments)
+    files = [open_prepared(own.basin_folder) for own in settings.by_basin()]
+    evaluations = []
+    for own, prepared in zip(with_own_gauges(settings, [own.graph.gauges.id for own in files]), files, strict=True):
+        runs = runs_for(own, prepared.graph)
+        prepared.require_matching(own.basin)
+        forecasters = forecasters_of(runs, prepared.graph, device, own)
+        for forecaster in forecasters:
+            require_fair(own, forecaster, prepared)
+        evaluations.append(Evaluation(own, forecasters, prepared))
+    return evaluations
 
 
 def evaluate(settings: Settings, arguments: list[str]) -> None:
     """New results gather in a hidden folder, and replace the old ones only when all are whole."""
+    settings = settings.with_trained_run()
     with contextlib.ExitStack() as stack:
         with process_group(settings.device, settings.timeout_minutes) as group:
-            settings, forecasters, prepared = checked(settings, arguments, group.device)
-            group.from_first(lambda: require_unedited(settings.basin, prepared))
-            staging = settings.run_folder / ".staging"
+            evaluations = checked(settings, arguments, group.device)
+            group.from_first(lambda: _require_unedited(evaluations))
             if group.rank == 0:
-                for remark in prepared.remarks(settings.basin):
-                    say(remark)
                 stack.enter_context(FolderLock(settings.run_folder))
-                shutil.rmtree(staging, ignore_errors=True)
-                staging.mkdir()
-                stack.callback(shutil.rmtree, staging, ignore_errors=True)
+                for own in evaluations:
+                    for remark in own.prepared.remarks(own.settings.basin):
+                        say(remark)
+                    shutil.rmtree(own.staging, ignore_errors=True)
+                    own.staging.mkdir(parents=True)
+                    stack.callback(shutil.rmtree, own.staging, ignore_errors=True)
             group.wait_for_all()
-            cast = stack.enter_context(hindcast(settings, forecasters, prepared, group, staging))
-        if cast is None:
+            casts = [hindcast(own.settings, own.forecasters, own.prepared, group, own.staging) for own in evaluations]
+        if group.rank != 0:
             return
 
-        by_lead = lead_scores(cast)
-        write_stitched(staging / STITCHED, cast)
-        write_csv(staging / "scores.csv", by_lead)
-        cast = cast.without_places()  # all that follows is about scores
-        by_lead = by_lead[by_lead.gauge.isin(cast.gauge_ids)]
-        summary = summary_scores(cast)
-        write_csv(staging / "summary.csv", summary)
+        results = []
+        for own, unopened in zip(evaluations, casts, strict=True):
+            with opened(own.staging, unopened) as cast:
+                results.append(_score_and_report(own, cast, is_told=settings.region is None))
+        if settings.region:
+            title = f"{settings.basin_name}: river forecasts by {settings.run_name}"
+            say(pool_basins(settings.run_folder / settings.evaluate.subfolder, title, results))
+
+
+def _require_unedited(evaluations: list[Evaluation]) -> None:
+    for own in evaluations:
+        require_unedited(own.settings.basin, own.prepared)
+
+
+def _score_and_report(evaluation: Evaluation, cast: Hindcast, is_told: bool) -> BasinResults:
+    settings, forecasters, prepared = evaluation.settings, evaluation.forecasters, evaluation.prepared
+    staging, runs = evaluation.staging, [forecaster.run for forecaster in forecasters]
+    by_lead = lead_scores(cast)
+    gauges = prepared.graph.gauges
+    if (is_seen := seen_in_training(settings, runs, gauges)).any():
+        by_lead["seen_in_training"] = by_lead.gauge.isin(gauges.id[is_seen])
+    write_stitched(staging / STITCHED, cast)
+    write_csv(staging / SCORES, by_lead)
+    cast = cast.without_places()  # all that follows is about scores
+    by_lead = by_lead[by_lead.gauge.isin(cast.gauge_ids)]
+    summary = summary_scores(cast)
+    write_csv(staging / SUMMARY, summary)
+    if is_told:
         say(headline(cast, by_lead, summary))
-        if forecasters[0].places:
-            places = forecasters[0].places.listing(prepared.graph)
-            write_csv(staging / PLACES, places)
-            say(placed(places))
-        folder = settings.run_folder / settings.evaluate.subfolder
-        try:
-            maps = attention(settings, forecasters[0], prepared, cast.issue_steps)
-            if maps:
-                write_attention(staging / ATTENTION, maps, cast)
-            flood = largest_flood(settings, forecasters, prepared, cast) if know_the_river(forecasters) else None
-            verdict = write_report(staging, settings, forecasters[0].run, prepared, cast, by_lead, maps, flood)
-        except Exception:
-            if not (folder / "scores.csv").exists():  # scores without a report are better than none
-                _publish(staging, folder)
-            raise
-        _publish(staging, folder)
-    say(f"{verdict.headline}\nwrote the forecasts, scores.csv, summary.csv, the figures and {folder / REPORT}")
+    if forecasters[0].places:
+        places = forecasters[0].places.listing(prepared.graph)
+        write_csv(staging / PLACES, places)
+        say(placed(places))
+    if runs[0].is_applied or runs[0].checkpoint.region:  # `compare` asks the results' folder what made them
+        save_checkpoint(staging / APPLIED, runs[0].checkpoint.without_training_state())
+    folder = settings.run_folder / settings.evaluate.subfolder
+    try:
+        maps = attention(settings, forecasters[0], prepared, cast.issue_steps)
+        if maps:
+            write_attention(staging / ATTENTION, maps, cast)
+        has_reaches = know_the_river(forecasters) and (prepared.graph.downstream >= 0).any()
+        flood = largest_flood(settings, forecasters, prepared, cast) if has_reaches else None
+        verdict = write_report(staging, settings, runs[0], prepared, cast, by_lead, maps, flood)
+    except Exception:
+        if not (folder / SCORES).exists():  # scores without a report are better than none
+            _publish(staging, folder)
+        raise
+    _publish(staging, folder)
+    if is_told:
+        say(f"{verdict.headline}\nwrote the forecasts, {SCORES}, {SUMMARY}, the figures and {folder / REPORT}")
+    return BasinResults(
+        settings.basin.name, folder, prepared.graph, by_lead, summary, cast.step_s, cast.caveat, cast.simulated
+    )
 
 
 def _publish(staging: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    for name in (ATTENTION, PLACES):  # not every evaluation has them
+    for name in (ATTENTION, PLACES, APPLIED):  # not every evaluation has them
         (folder / name).unlink(missing_ok=True)
     for path in staging.iterdir():
         path.replace(folder / path.name)

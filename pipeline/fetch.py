@@ -10,7 +10,9 @@ def main(settings: PreparingSettings, _: list[str]) -> None:
         raise InputError("pipeline.fetch runs where it is started; leave out launcher, nodes, sweep and dry_run")
     from pipeline.fetching.download import download
 
-    cli.say(f"fetched {download(settings.basin, cli.say)}")
+    basins = [own.basin for own in settings.by_basin()]
+    for basin in [basin for basin in basins if basin.fetch] or basins:  # a region may also have the user's own
+        cli.say(f"fetched {download(basin, cli.say)}")
 
 
 if __name__ == "__main__":

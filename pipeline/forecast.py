@@ -1,19 +1,16 @@
 """Issue one forecast with a trained run, from recent raw files and a rain forecast."""
 
+from pathlib import Path
+
 from pipeline import cli
 from pipeline.conf.load import split_arguments
 from pipeline.conf.settings import ForecastSettings
 
 
-def main(settings: ForecastSettings, arguments: list[str]) -> None:
-    from hpc.group import choose_device
-    from hpc.ranks import Placement
-    from pipeline.inference.live import issue
-    from pipeline.report.bulletin import write_bulletin
+def main(settings: ForecastSettings, arguments: list[str]) -> Path:
+    from pipeline.forecasting import forecast
 
-    device = choose_device(settings.device, Placement())
-    live = issue(settings.with_trained_run(), list(split_arguments(arguments)), device)
-    cli.say(write_bulletin(live))
+    return forecast(settings, list(split_arguments(arguments)))
 
 
 if __name__ == "__main__":

@@ -4,8 +4,10 @@ from pathlib import Path
 
 from hpc.mpi import Team
 from pipeline import cli
+from pipeline.conf.basin import Basin
 from pipeline.conf.load import split_arguments
 from pipeline.conf.settings import PreparingSettings
+from pipeline.errors import InputError
 from pipeline.fetching.missing import require_raw_files
 from pipeline.sources.simulated import is_simulated
 
@@ -15,19 +17,33 @@ def main(settings: PreparingSettings, arguments: list[str]) -> None:
         from pipeline.launch import launch
 
         return launch(["preprocess"], settings, arguments)
-    require_raw_files(settings.basin, arguments)
+    # Each basin of a region keeps its own window here, as it would alone.
+    region = settings.region
+    basins = list(zip(region.basins, region.arguments, strict=True)) if region else [(settings.basin, arguments)]
+    for basin, own_arguments in basins:
+        require_raw_files(basin, own_arguments)
+    for (basin, own_arguments), own in zip(basins, settings.by_basin(), strict=True):
+        if region:
+            cli.say(f"basin {basin.name}")
+        _prepare(basin, split_arguments(own_arguments), own.basin_folder, settings.replace_graph)
+    return None
+
+
+def _prepare(basin: Basin, typed: dict[str, str], folder: Path, replace_graph: bool) -> None:
     from pipeline.data.trained_runs import guard_trained_runs
     from pipeline.preparation.network import PICTURE
     from pipeline.preparation.prepare import prepare
 
-    typed, folder = split_arguments(arguments), settings.basin_folder
+    # Results and raw files may share a folder, as with out=. beside a folder of the basin's name.
+    if basin.gauges.file and basin.gauges.file.resolve() == (folder / "gauges.csv").resolve():
+        raise InputError(f"{basin.gauges.file}: would be overwritten by the results; choose another out=")
 
     def approve_graph(graph_file: Path) -> None:
-        guard_trained_runs(folder, graph_file, typed, settings.replace_graph, cli.say)
+        guard_trained_runs(folder, graph_file, typed, replace_graph, cli.say)
 
-    prepare(settings.basin, typed, folder, Team(), cli.say, approve_graph)
-    cli.say(f"before training, look at {settings.basin_folder / PICTURE}")
-    cli.say(f"prepared {settings.basin_folder}" + (" from simulated data" if is_simulated(settings.basin) else ""))
+    prepare(basin, typed, folder, Team(), cli.say, approve_graph)
+    cli.say(f"before training, look at {folder / PICTURE}")
+    cli.say(f"prepared {folder}" + (" from simulated data" if is_simulated(basin) else ""))
 
 
 if __name__ == "__main__":

@@ -11,6 +11,10 @@ from pipeline.conf.settings import Settings
 PERIOD_KEYS = ("basin.periods", "basin.months")
 
 
+def period_arguments(arguments: list[str]) -> list[str]:
+    return [text for text in cli.arguments_in_force(arguments) if text.startswith(PERIOD_KEYS)]
+
+
 def main(settings: Settings, arguments: list[str], stop: StopRequest | None = None) -> None:
     if settings.launches:
         from pipeline.launch import launch
@@ -21,9 +25,8 @@ def main(settings: Settings, arguments: list[str], stop: StopRequest | None = No
     from hpc.group import process_group
     from pipeline.training.engine import train
 
-    period_arguments = [text for text in cli.arguments_in_force(arguments) if text.startswith(PERIOD_KEYS)]
     with process_group(settings.device, settings.timeout_minutes) as group:
-        finished = train(settings, period_arguments, group, stop)
+        finished = train(settings, period_arguments(arguments), group, stop) is not None
         if not finished:
             group.from_first(lambda: cli.say(requeue()))
     if not finished:

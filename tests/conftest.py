@@ -6,7 +6,8 @@ import pandas as pd
 import pytest
 from hypothesis import settings
 
-from tests.support import QUICK, RIVER, STREAM, TINY_BASIN, Site, need
+from tests.samples import BRIEF, write_region
+from tests.support import QUICK, RIVER, STREAM, TINY_BASIN, Site, call, need
 
 settings.register_profile("seeded", derandomize=True, deadline=None, max_examples=40, database=None)
 settings.load_profile("seeded")
@@ -67,3 +68,19 @@ def tiny(shared_tiny, tmp_path):
 def real_data():
     need(os.environ.get("THALWEG_TEST_DATA"), "set THALWEG_TEST_DATA to the folder of real basins")
     return Path(os.environ["THALWEG_TEST_DATA"]).resolve()
+
+
+@pytest.fixture(scope="session")
+def shared_region(tmp_path_factory):
+    """A region of two made-up daily basins, with an evaluated run `routed`. Not to be changed."""
+    root = tmp_path_factory.mktemp("region")
+    arguments = write_region(root)
+    call("preprocess", *arguments)
+    call("train", *arguments, *BRIEF)
+    call("evaluate", *arguments, "device=cpu")
+    return Site(root, "region.yaml", "both", ())
+
+
+@pytest.fixture
+def region(shared_region, tmp_path):
+    return shared_region.copy(tmp_path / "site")

@@ -7,7 +7,7 @@ import signal
 import subprocess
 import sys
 import time
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 from pathlib import Path
 
 import numpy as np
@@ -22,8 +22,8 @@ from hpc.group import Group
 from pipeline import api
 from pipeline.conf.load import load
 from pipeline.conf.settings import Settings
-from pipeline.training.engine import Trainer
 from pipeline.training.run import plan_run, prepared_for
+from pipeline.training.trainer import Trainer
 
 ROOT = Path(__file__).parents[1]
 BIN = Path(sys.executable).parent
@@ -56,7 +56,7 @@ def need(available, reason):
 
 def call(command, *arguments):
     """Run a command in this process, so that its errors are raised."""
-    api.run(command, *map(str, arguments))
+    return api.run(command, *map(str, arguments))
 
 
 def run(*command, **options):
@@ -109,14 +109,17 @@ class Site:
     """A folder with a basin's raw files, and its results under `out`."""
 
     root: Path
+    file: str = "basin.yaml"
+    name: str = "tiny"
+    model: tuple[str, ...] = ("model=hydrogat",)
 
     @property
     def arguments(self):
-        return [f"basin={self.root / 'basin.yaml'}", f"out={self.root / 'out'}", "model=hydrogat"]
+        return [f"basin={self.root / self.file}", f"out={self.root / 'out'}", *self.model]
 
     @property
     def folder(self):
-        return self.root / "out" / "tiny"
+        return self.root / "out" / self.name
 
     @property
     def rain(self):
@@ -126,7 +129,7 @@ class Site:
         return self.folder / "runs" / name
 
     def call(self, command, *arguments):
-        call(command, *self.arguments[: 2 if command == "compare" else None], *arguments)
+        return call(command, *self.arguments[: 2 if command == "compare" else None], *arguments)
 
     def settings(self, *arguments):
         return load(Settings, [*self.arguments, *arguments])
@@ -141,7 +144,7 @@ class Site:
 
     def copy(self, root):
         shutil.copytree(self.root, root)
-        return Site(root)
+        return replace(self, root=root)
 
     @contextlib.contextmanager
     def discharge(self):

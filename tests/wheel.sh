@@ -30,3 +30,4 @@ test -s out/demo/runs/routed/report.html
 echo "raise SystemExit('the wrong models.py')" > models.py
 thalweg train "${brief[@]}" model=lstm launcher=local tasks_per_node=2
 thalweg forecast basin=demo run=routed issue_time=2021-06-01T00:00
+python -P -c 'from pipeline import api; print(api.load("pretrained"))'

@@ -32,8 +32,9 @@ class Corrected:
 
 
 class Head(nn.Module):
-    def __init__(self, state_width: int, gauge_width: int) -> None:
+    def __init__(self, state_width: int, gauge_width: int, last_lead: int) -> None:
         super().__init__()
+        self.last_lead = last_lead  # of the training; a forecast may stop sooner
         self.memory = nn.LSTM(FEATURES, MEMORY_WIDTH, batch_first=True)
         self.of_issue = nn.Linear(FEATURES + MEMORY_WIDTH + state_width + gauge_width, HIDDEN_WIDTH)
         self.of_target = nn.Linear(state_width, HIDDEN_WIDTH, bias=False)
@@ -69,7 +70,7 @@ class Head(nn.Module):
         level, freshness = at_issue(evidence.level), at_issue(evidence.freshness)
         trickle = TRICKLE * usual[..., None]
         lead = torch.arange(1, future + 1, device=usual.device, dtype=usual.dtype)
-        lateness = (lead / future) ** 0.4  # errors grow about like this with the lead
+        lateness = (lead / self.last_lead) ** 0.4  # errors grow about like this with the lead
         with torch.no_grad():
             growth = ((simulated + trickle) / (simulated_now + trickle)).log()
             outlook = [growth, growth.abs(), growth.cummax(-1).values, squashed(8 * change / level)]
@@ -81,7 +82,7 @@ class Head(nn.Module):
         targets = issued[:, None] + lead.long()
         hidden = (
             self.of_issue(torch.cat(known, -1))[:, :, :, None]
-            + self.of_lead(torch.stack([2 * lateness, lead.log() / 2, 2 / lead, lead / future], -1))
+            + self.of_lead(torch.stack([2 * lateness, lead.log() / 2, 2 / lead, lead / self.last_lead], -1))
             + self.of_target(state).index_select(2, targets.flatten()).unflatten(2, targets.shape)
             + self.of_outlook(torch.stack(outlook, -1))
         )

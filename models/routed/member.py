@@ -13,7 +13,7 @@ from models.routed.links import Links
 from models.routed.reaches import Reaches
 from models.routed.river import River
 from models.routed.routing import Kernels, Routing
-from models.routed.runoff import M3S_PER_KM2, PLACE_WIDTH, Places, Runoff
+from models.routed.runoff import M3S_PER_KM2, PLACE_WIDTH, Places, Runoff, Signatures
 from models.routed.water import Water
 
 
@@ -25,14 +25,16 @@ class Inputs:
     links: Links
     mean_weather: Tensor  # (zones, channels)
     weather: Tensor  # (zones, batch, steps and future, channels), scaled
+    is_absent: Tensor | None  # the same shape, for the optional channels alone
     rain: Tensor  # (zones, batch, steps and future) in units of runoff
     rain_to_come_mm: Tensor  # (gauges, batch, issues, future) since the issue time
     known_inflow: Tensor | None  # as in `Water`
     observed_inflow: Tensor | None
     flow: Tensor  # (gauges, batch, steps)
     observed: Tensor
-    has_record: Tensor  # (gauges,)
-    is_familiar: Tensor  # (gauges, batch): whether the gauge's own weights are used
+    gauge_row: Tensor  # (gauges,) of its own weights, or -1 if it has none
+    signatures: Tensor  # (gauges, SIGNATURES)
+    is_familiar: Tensor  # (gauges, batch): whether these two are used
     issued: Tensor
 
 
@@ -63,16 +65,20 @@ class Outcome:
 
 
 class Member(nn.Module):
-    def __init__(self, shape: Shape, weather: tuple[str, ...], width: int, dropout: float) -> None:
+    def __init__(
+        self, shape: Shape, weather: tuple[str, ...], rows: int, reads_signatures: bool, width: int, dropout: float
+    ) -> None:
+        """So many `rows` of weights belong to single gauges."""
         super().__init__()
         self.future = shape.future
         self.places = Places(shape.attributes, weather, dropout)
-        self.by_gauge = nn.Parameter(torch.zeros(shape.gauges, PLACE_WIDTH))  # what only a gauge's record can tell
-        self.runoff = Runoff(weather, width, dropout)
+        self.by_gauge = nn.Parameter(torch.zeros(rows, PLACE_WIDTH))  # what only a gauge's record can tell
+        self.runoff = Runoff(weather, shape.optional, width, dropout)
         self.log_flood_runoff = nn.Parameter(torch.tensor(-0.35))  # runoff well above this travels as a flood
-        self.routing = Routing(shape.gauges, PLACE_WIDTH, shape.step_s)
+        self.routing = Routing(rows, PLACE_WIDTH, shape.step_s)
         self.assimilation = Assimilation()
-        self.head = Head(width, PLACE_WIDTH + 2)
+        self.signatures = Signatures() if reads_signatures else None
+        self.head = Head(width, PLACE_WIDTH + 2, shape.trained_future or shape.future)
 
     def forward(self, inputs: Inputs) -> Outcome:
         reaches, links, issued = inputs.reaches, inputs.links, inputs.issued
@@ -82,13 +88,16 @@ class Member(nn.Module):
 
         # Runoff
         general = self.places(reaches, inputs.mean_weather)
-        place = general[:, None] + (self.by_gauge[:, None] * inputs.is_familiar[..., None])[reaches.owner]
-        depth, state = self.runoff(inputs.weather, inputs.rain, place, precision)
+        own = self.by_gauge[inputs.gauge_row] * (inputs.gauge_row >= 0)[:, None]
+        if self.signatures:
+            own = own + self.signatures(inputs.signatures)
+        place = general[:, None] + (own[:, None] * inputs.is_familiar[..., None])[reaches.owner]
+        depth, state = self.runoff(inputs.weather, inputs.is_absent, inputs.rain, place, precision)
         low_flow = depth / (1 + depth / self.log_flood_runoff.exp())
         runoff = torch.stack([low_flow, depth - low_flow], 2) * (M3S_PER_KM2 * reaches.area_km2.view(-1, 1, 1, 1))
 
         # Routing
-        channel = self.routing(reaches, general, inputs.has_record)
+        channel = self.routing(reaches, general, inputs.gauge_row)
         kernels = Kernels(channel, reaches, self.routing.taps(reaches), precision)
         water = Water(runoff, inputs.known_inflow, inputs.observed_inflow, kernels, issued, self.future)
         gauge, zone = reaches.to_gauges
@@ -104,6 +113,6 @@ class Member(nn.Module):
         corrected = self.head(evidence, ahead, inputs.rain_to_come_mm, state, of_gauge, usual, issued, links, between)
         return Outcome(water, past, ahead, evidence, corrected)
 
-    def steps_to_outlet(self, network: Network, reaches: Reaches, mean_weather: Tensor) -> Tensor:
-        channel = self.routing(reaches, self.places(reaches, mean_weather), network.has_record)
+    def steps_to_outlet(self, network: Network, reaches: Reaches, mean_weather: Tensor, gauge_row: Tensor) -> Tensor:
+        channel = self.routing(reaches, self.places(reaches, mean_weather), gauge_row)
         return channel.steps_to_outlet(reaches, network.to_outlet_km)

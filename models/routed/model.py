@@ -25,6 +25,7 @@ PINBALL_WEIGHT = 0.05
 # Few gauges see few floods, so one member's fit depends on its seed. With many, the time is better spent on steps.
 MEMBERS_TIMES_GAUGES = 32
 MOST_MEMBERS = 5
+STRANGER_EVERY = 7
 
 
 class Routed(Model):
@@ -40,7 +41,7 @@ class Routed(Model):
     """
 
     class Config(Model.Config):
-        SIZES = ("width",)
+        SIZES = ("width", "signatures")
 
         physics: bool = True
         """Also read the runoff model's channels."""
@@ -54,12 +55,20 @@ class Routed(Model):
         """false forecasts each gauge alone, from its catchment's means."""
         zone_km2: PositiveFloat = 200
         """The area on which runoff is computed as one, where the basin has 4 to 400 times as much."""
+        gauge_weights: bool = True
+        """Learn a few weights for each gauge. Weights that are meant for other basins are better without."""
+        signatures: bool = False
+        """Read statistics of each gauge's training record, which weights for other basins have in their place."""
         warm_up: Steps = 128
         """Steps before a chunk's first issue time."""
         chunk: Steps = 128
         """Issue times in a chunk."""
         outages: float = Field(default=0.25, ge=0, le=1)
         """The chance that training hides a gauge for part or all of a chunk."""
+
+        @property
+        def reads_signatures(self) -> bool:
+            return self.signatures
 
     recipes: ClassVar[dict[str, dict[str, Any]]] = {
         "default": {
@@ -71,9 +80,12 @@ class Routed(Model):
                 "lr": 0.008,
                 "weight_decay": 0.15,
                 "clip_norm": 0.5,
+                "gauges_per_sample": 32,
             }
-        }
+        },
+        "fine_tuning": {"train": {"lr": 0.002, "weight_decay": 0.01}},
     }
+    fits_any_window = True
     weather_columns: Tensor
 
     def __init__(self, config: Config, shape: Shape) -> None:
@@ -84,18 +96,30 @@ class Routed(Model):
         weather = tuple(name for name in shape.channels if name not in shape.inflows)
         self.register_buffer("weather_columns", torch.tensor([*map(shape.channels.index, weather)]), persistent=False)
         self._zoning = Zoning(config.zone_km2, config.graph, tuple(map(shape.channels.index, shape.inflows)))
-        count = config.members or min(MOST_MEMBERS, max(1, MEMBERS_TIMES_GAUGES // shape.gauges))
-        self.members = nn.ModuleList(Member(shape, weather, config.width, config.dropout) for _ in range(count))
+        self._optional_columns = [shape.channels.index(name) for name in shape.optional]
+        self._gauges = shape.trained_gauges or shape.gauges
+        count = config.members or min(MOST_MEMBERS, max(1, MEMBERS_TIMES_GAUGES // self._gauges))
+        rows = self._gauges if config.gauge_weights else 1
+        self.members = nn.ModuleList(
+            Member(shape, weather, rows, config.signatures, config.width, config.dropout) for _ in range(count)
+        )
         self.tied_weights = tuple(name for name, _ in self.named_parameters() if name.endswith("by_gauge"))
 
+    @property
+    def fits_any_network(self) -> bool:
+        return True  # a gauge finds its own weights by its row, or does without
+
     def inherited(self, weights: dict[str, Tensor]) -> dict[str, Tensor]:
-        """If the other run had fewer members, they are used in turn."""
+        """If the other run had fewer members, they are used in turn. An input that it lacked starts with no effect."""
         by_member: dict[str, dict[str, Tensor]] = {}
         for name, value in weights.items():
             _, member, part = name.split(".", 2)
             by_member.setdefault(member, {})[part] = value
         sources = zip(range(len(self.members)), itertools.cycle(by_member.values()))
-        return {f"members.{member}.{part}": value for member, parts in sources for part, value in parts.items()}
+        silent = {name: torch.zeros_like(value) for name, value in self.state_dict().items() if ".by_name." in name}
+        return silent | {
+            f"members.{member}.{part}": value for member, parts in sources for part, value in parts.items()
+        }
 
     def needs(self) -> SampleSpec:
         config = self.config
@@ -157,7 +181,8 @@ class Routed(Model):
     def travel_hours(self, network: Network) -> Tensor:
         reaches = network.derived(Reaches, self._zoning)
         mean_weather = self._mean_weather(reaches)
-        steps = [cast(Member, member).steps_to_outlet(network, reaches, mean_weather) for member in self.members]
+        rows = self._gauge_rows(network)
+        steps = [cast(Member, member).steps_to_outlet(network, reaches, mean_weather, rows) for member in self.members]
         return torch.stack(steps).mean(0) * self.shape.step_s / 3600
 
     def _run(self, batch: Batch) -> list[Outcome]:
@@ -178,13 +203,15 @@ class Routed(Model):
             links=network.derived(Links, self._zoning),
             mean_weather=self._mean_weather(reaches),
             weather=known.index_select(-1, self.weather_columns) if shape.inflows else known,
+            is_absent=self._absent(batch).to(known.dtype) if shape.optional else None,
             rain=rain_mm * (DAY_S / shape.step_s / UNIT_MM_PER_DAY),
             rain_to_come_mm=rain_ahead_mm.cumsum(-1),
             known_inflow=self._inflow_m3s(known, range(known_channels)),
             observed_inflow=self._inflow_m3s(so_far, range(known_channels, len(shape.channels))),
             flow=((batch.discharge - network.no_flow) * network.flow_unit_m3s).permute(2, 0, 1),
             observed=batch.observed.permute(2, 0, 1),
-            has_record=network.has_record,
+            gauge_row=self._gauge_rows(network),
+            signatures=network.signatures,
             is_familiar=self._familiar_gauges(batch),
             issued=batch.issued,
         )
@@ -192,15 +219,26 @@ class Routed(Model):
     def _mean_weather(self, reaches: Reaches) -> Tensor:
         return reaches.mean_forcing.index_select(1, self.weather_columns)
 
+    def _absent(self, batch: Batch) -> Tensor:
+        is_known = [mask[..., self._optional_columns] for mask in (batch.forcing_known, batch.ahead_known)]
+        return ~torch.cat(is_known, 1).permute(2, 0, 1, 3)
+
+    def _gauge_rows(self, network: Network) -> Tensor:
+        """A gauge whose record the training never saw has no weights of its own."""
+        return network.gauge_row.where(network.has_record & self.config.gauge_weights, -1)
+
     def _familiar_gauges(self, batch: Batch) -> Tensor:
-        """(gauges, batch): whose own weights are used. Training treats most gauges that it hides as never gauged."""
-        has_record = batch.network.has_record[:, None].expand(-1, len(batch))
+        """(gauges, batch): whose own weights and signatures are used. Most hidden ones count as never gauged."""
+        has_signatures = batch.network.signatures[:, 0].isfinite() & self.config.signatures
+        is_known = ((self._gauge_rows(batch.network) >= 0) | has_signatures)[:, None].expand(-1, len(batch))
         if not self.training:
-            return has_record
+            return is_known
         # The draw follows from the sample's time, so that it is the same on any rank.
-        gauge = torch.arange(len(has_record), device=has_record.device)[:, None]
-        is_drawn = ((batch.time_of_year * 9973).long() + gauge) % 4 > 0
-        return has_record & ~(is_drawn & (batch.observed.sum(1).T == 0))
+        draw = (batch.time_of_year * 9973).long() + batch.network.gauge_row[:, None]
+        is_stranger = (draw % 4 > 0) & (batch.observed.sum(1).T == 0)
+        if len(is_known) < self._gauges:  # a run on many basins is likely to meet new gauges that do have a record
+            is_stranger |= draw % STRANGER_EVERY == 1
+        return is_known & ~is_stranger
 
     def _inflow_m3s(self, forcing: Tensor, columns: range) -> Tensor | None:
         """The sum of the inflows among some columns."""

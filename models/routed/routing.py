@@ -100,13 +100,14 @@ class Routing(nn.Module):
         # What the land cannot tell: of a gauge's zones and the reach that leaves it, and of the reaches that arrive.
         self.by_gauge = nn.Parameter(torch.zeros(gauges, 2, LEARNED))
 
-    def forward(self, reaches: Reaches, place: Tensor, has_record: Tensor) -> Channel:
+    def forward(self, reaches: Reaches, place: Tensor, gauge_row: Tensor) -> Channel:
         size = (reaches.drained_km2 / 1000).log()[:, None]
         steps_per_km = 1000 / (CELERITY_M_S * self.step_s) * (-CELERITY_EXPONENT * size).exp()
         legs_km = torch.stack([WAY_IN_ZONE * reaches.area_km2.sqrt(), reaches.reach_km], 1)
         usual_steps = (steps_per_km * legs_km)[..., None]
         below = reaches.downstream.clamp(min=0)
-        leaving, arriving = (self.by_gauge * (OWN_PACE * has_record[:, None, None]))[reaches.owner].unbind(1)
+        by_gauge = self.by_gauge[gauge_row] * (OWN_PACE * (gauge_row >= 0)[:, None, None])
+        leaving, arriving = by_gauge[reaches.owner].unbind(1)
         is_of_reach = torch.arange(LEARNED, device=place.device) >= 4
         own = leaving * (reaches.is_gauge[:, None] | ~is_of_reach) + arriving[below] * is_of_reach
         learned = SHARED_PACE * self.from_place(torch.cat([place, place[below], size / 2], -1)) + own

@@ -3,6 +3,7 @@
 import torch
 from torch import Tensor, nn
 
+from models import SIGNATURES
 from models.layers.embedding import AttributeEmbedding, ChannelEmbedding
 from models.routed.filters import store_outflow
 from models.routed.reaches import Reaches
@@ -13,6 +14,8 @@ DAY_S = 86_400
 M3S_PER_KM2 = UNIT_MM_PER_DAY * 1000 / DAY_S  # of one unit of runoff
 PLACE_WIDTH = 16
 INPUT_WIDTH = 24
+# A short record gives other signatures than a long one, so training must not lean on their last digit.
+SIGNATURE_NOISE = 0.15
 # A catchment turns from dry to wet within one storm, so the shares must answer sharply to the state.
 SHARE_STEEPNESS = 2
 # The time constants of the linear stores that carry the rain's shares.
@@ -36,6 +39,19 @@ class Places(nn.Module):
         return self.out(self.attributes(reaches.attributes) + self.climate(mean_weather) + geometry)
 
 
+class Signatures(nn.Module):
+    """What the statistics of a gauge's record add to the description of its zones."""
+
+    def __init__(self) -> None:
+        super().__init__()
+        hidden = 4 * PLACE_WIDTH
+        self.layers = nn.Sequential(nn.Linear(SIGNATURES, hidden), nn.Tanh(), nn.Linear(hidden, PLACE_WIDTH))
+
+    def forward(self, signatures: Tensor) -> Tensor:
+        noise = SIGNATURE_NOISE * torch.randn_like(signatures) if self.training else 0
+        return self.layers(signatures.nan_to_num() + noise) * signatures[:, :1].isfinite()
+
+
 class Runoff(nn.Module):
     """runoff = gain * (slow + the outflow of linear stores, each of which gets a share of the rain).
 
@@ -44,7 +60,7 @@ class Runoff(nn.Module):
 
     store_steps: Tensor
 
-    def __init__(self, weather: tuple[str, ...], width: int, dropout: float) -> None:
+    def __init__(self, weather: tuple[str, ...], optional: tuple[str, ...], width: int, dropout: float) -> None:
         super().__init__()
         self.dropout = dropout
         self.weather = ChannelEmbedding(weather, INPUT_WIDTH)
@@ -57,14 +73,19 @@ class Runoff(nn.Module):
             self.lstm.get_parameter("bias_hh_l0")[width : 2 * width] = torch.linspace(0, 4, width)
         nn.init.zeros_(self.offsets.weight)
         nn.init.zeros_(self.offsets.bias)
+        self.absent = ChannelEmbedding(optional, INPUT_WIDTH) if optional else None
         self.register_buffer("store_steps", torch.tensor(STORE_STEPS), persistent=False)
 
-    def forward(self, weather: Tensor, rain: Tensor, place: Tensor, precision: torch.dtype) -> tuple[Tensor, Tensor]:
+    def forward(
+        self, weather: Tensor, is_absent: Tensor | None, rain: Tensor, place: Tensor, precision: torch.dtype
+    ) -> tuple[Tensor, Tensor]:
         """The runoff (zones, batch, steps), and the LSTM's state (zones, batch, steps, width).
 
         `weather` is (zones, batch, steps, channels), `rain` (zones, batch, steps) and `place` (zones, batch, width).
         """
         inputs = self.weather(weather) + self.rain * rain.log1p()[..., None] + self.place(place)[:, :, None]
+        if self.absent:  # an absent channel holds its mean, which must not pass for mild weather
+            inputs = inputs + self.absent(is_absent)
         state = self.lstm(inputs.flatten(0, 1) / 2)[0].unflatten(0, rain.shape[:2])
         # The same features are dropped all along a chunk, or the runoff would flicker. None is dropped for the shares:
         # they are convex in the state, and would come out larger in training than afterwards.

@@ -6,7 +6,7 @@ import math
 import numpy as np
 import torch
 
-from models import finding
+from models import SIGNATURES, finding
 from models.contract import Model
 from models.interface import Batch, Network, Shape, TrainingData
 from models.settings import ModelSettings
@@ -69,6 +69,8 @@ def random_basin(nodes: int, gauges: int, seed: int = 0) -> Network:
         no_flow=torch.zeros(gauges),
         flow_unit_m3s=torch.tensor(0.01 * CELL_KM**2 * drained[sites], dtype=torch.float32),
         has_record=torch.ones(gauges, dtype=torch.bool),
+        gauge_row=torch.arange(gauges),
+        signatures=torch.zeros(gauges, SIGNATURES),
         mean_forcing=torch.rand(nodes, 1),
         node_attributes=torch.zeros(nodes, 0, 2),
         gauge_attributes=torch.zeros(gauges, 0, 2),

@@ -13,8 +13,10 @@ from pipeline.conf.load import split_arguments
 from pipeline.conf.settings import ScalingSettings
 from pipeline.errors import InputError
 from pipeline.files import write_text
-from pipeline.launch import CPU, job_arguments, require_writable, slurm_request, tasks_per_node
+from pipeline.launch import slurm_request, tasks_per_node
+from pipeline.preflight import CPU, require_writable
 from pipeline.report.scaling import Point, scaling_table, write_report
+from pipeline.sweeps import job_arguments
 from pipeline.training.run import plan_run, prepared_for
 
 PAPER_PROTOCOL = ["train.epochs=50", "repeats=1"]

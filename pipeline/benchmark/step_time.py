@@ -36,7 +36,7 @@ def time_step(settings: BenchSettings, device: torch.device) -> tuple[dict[str, 
     with about_model(settings.model.name):
         size = trial_pass(model, losses.squared, batch.split(1)[0])
     micro_batch = settings.micro_batch or samples_per_pass(size, device)
-    objective = Objective(model, losses.squared)
+    objective = Objective(model, lambda _: losses.squared)
     train = Train()
     optimise = OptimiserStep(objective, train, micro_batch, Group(0, 1, device), settings.speed)
 
@@ -44,7 +44,7 @@ def time_step(settings: BenchSettings, device: torch.device) -> tuple[dict[str, 
     ms = []
     for _ in range(warm_up + settings.runs):
         started = clock(device)
-        optimise(batch, batch.target.numel(), train.lr)
+        optimise([batch], batch.target.numel(), train.lr)
         ms.append(1e3 * (clock(device) - started))
     median = statistics.median(ms[warm_up:])
     peak = peak_gib(device)

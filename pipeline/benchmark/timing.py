@@ -15,8 +15,8 @@ from hpc.gradients import clock
 from hpc.group import Group
 from models.interface import Batch
 from pipeline.conf.settings import ScalingSettings
-from pipeline.training.engine import Trainer
 from pipeline.training.run import plan_run, prepared_for
+from pipeline.training.trainer import Trainer
 
 
 @dataclass(frozen=True)
@@ -56,9 +56,9 @@ def time_training(settings: ScalingSettings, group: Group, nccl_log: Path) -> Ti
         data_s = 0.0
         for _ in range(count):
             before = clock(device) if split else 0
-            batch, targets, real_windows = next(coming)
+            batches, targets, real_windows = next(coming)
             data_s += clock(device) - before if split else 0
-            trainer.step(batch, targets)
+            trainer.step(batches, targets)
             trainer.progress.step += 1
             windows += real_windows
         return clock(device) - started, windows, data_s
@@ -81,11 +81,11 @@ def time_training(settings: ScalingSettings, group: Group, nccl_log: Path) -> Ti
         list(windows),
         split_ms,
         _system(group, nccl_log),
-        plan.prepared.index.simulated,
+        plan.simulated,
     )
 
 
-def _endless(trainer: Trainer) -> Iterator[tuple[Batch, int, int]]:
+def _endless(trainer: Trainer) -> Iterator[tuple[list[Batch], int, int]]:
     """This rank's batches, each with the counts of targets and of real windows over all ranks."""
     for epoch in itertools.count():
         samples, real = trainer.plan.sampler.epoch(epoch)

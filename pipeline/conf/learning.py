@@ -23,6 +23,8 @@ class Train(Section):
     """Order of the windows within a lane."""
     batch: int | None = Field(default=None, gt=0, le=MOST_BATCH)
     """Global batch, a multiple of the ranks; by default 8, or 1 to 4 if epoch_steps=auto, or more."""
+    gauges_per_sample: PositiveInt | None = None
+    """Cut a basin without terrain into groups of whole rivers with about so many gauges; a sample holds one group."""
     micro_batch: PositiveInt | None = None
     """Most samples in one pass; by default what a trial pass shows to fit the device."""
     loss: str = Field(default="mse", json_schema_extra={"enum": list(LOSSES)})
@@ -43,9 +45,9 @@ class Train(Section):
     impute: bool = False
     """Fill the training period's discharge gaps by the paper's two steps."""
     withhold: tuple[str, ...] = ()
-    """Gauges whose records the run never sees, so that they score as ungauged."""
+    """Gauges whose records the run never sees, so that they score as ungauged; in a region also whole basins."""
     start_from: Path | None = None
-    """A checkpoint or a run's folder whose weights to fine-tune; it may be of another basin."""
+    """A run's folder, a checkpoint or `pretrained`, whose weights to fine-tune; it may be of another basin."""
     checkpoint_minutes: float = Field(default=3, ge=0)
     """Time between checkpoints inside an epoch."""
 

@@ -2,7 +2,9 @@
 
 import functools
 import glob
+import json
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass, replace
 from pathlib import Path
 from typing import Any, TypeVar
 
@@ -11,6 +13,8 @@ from pydantic import BaseModel, Field, ValidationError, create_model
 
 from models import DEFAULT_MODEL, PAPER_MODEL
 from models.settings import SHARED_SIZES
+from pipeline.conf.region import BASINS, Region, region_file
+from pipeline.conf.saved import CONFIG, saved_settings
 from pipeline.conf.schema import explain, nearest
 from pipeline.errors import InputError, about_model, reading
 
@@ -20,6 +24,7 @@ MOST_YAML_VALUES = 100_000
 MOST_YAML_DEPTH = 20
 S = TypeVar("S", bound=BaseModel)
 Tree = dict[str, Any]
+InForce = Callable[[Path], dict[str, str]]
 
 
 class _TextLoader(yaml.BaseLoader):
@@ -66,21 +71,95 @@ def split_arguments(arguments: Sequence[str]) -> dict[str, str]:
     return dict(argument.split("=", 1) for argument in arguments)
 
 
-def load(settings: type[S], arguments: Sequence[str]) -> S:
-    """Arguments override the recipe, which overrides the basin file and the defaults."""
+@dataclass(frozen=True)
+class Start:
+    """What the arguments override: a basin file, or a run's saved settings."""
+
+    file: Path
+    tree: Tree  # by section
+    folders: list[Path]  # to look for raw files in
+
+
+def as_argument(value: Any) -> str:
+    """The text after `key=` that stands for a value of Python's."""
+    if isinstance(value, list | tuple | dict | bool) or value is None:
+        return json.dumps(value, default=str, separators=(",", ": "), ensure_ascii=False)
+    return str(value)
+
+
+def load(settings: type[S], arguments: Sequence[str], in_force: InForce = lambda _: {}) -> S:
+    """Arguments override the recipe, which overrides the basin file and the defaults.
+
+    `in_force` gives the arguments that hold for a basin's folder, as if they were typed again.
+    """
     given = split_arguments(arguments)
+    start = _start(given) if "basin" in settings.model_fields else None
+    if start and "basins" in start.tree["basin"]:
+        return _region(settings, start, given, in_force)
+    return _basin(settings, start, given, in_force)
+
+
+def _start(given: dict[str, str]) -> Start | None:
+    if "config" in given:
+        if "basin" in given:
+            raise InputError("config: holds its own basin, so it takes no basin=; change single keys with basin.KEY=")
+        path = Path(given["config"]).expanduser()
+        path = path / CONFIG if path.is_dir() else path
+        return Start(path, saved_settings(path, _read_yaml(path)), [path.parent])
+    if "basin" not in given:
+        return None
+    path, folders = _find_basin(given)
+    return Start(path, {"basin": _read_yaml(path)}, folders)
+
+
+def _region(settings: type[S], start: Start, given: dict[str, str], in_force: InForce) -> S:
+    """Each basin is read as if it alone had been named, with its results under the region's folder."""
+    tree = start.tree["basin"] | ({"name": given["basin.name"]} if "basin.name" in given else {})
+    is_saved = "config" in given
+    listed = region_file(start.file, tree | {"basins": ["saved"]} if is_saved else tree)
+    out = Path(given.get("out", "out")).expanduser()
+    shared = split_arguments(listed.shared_arguments) | given | {"out": str(out / listed.name / BASINS)}
+    shared.pop("basin.name", None)
+    if is_saved:
+        members = [(replace(start, tree=start.tree | {"basin": basin}), shared) for basin in tree["basins"]]
+    else:
+        files = listed.basin_files(start.file.parent, packaged_names())
+        named = [shared | {"basin": file} for file in files if Path(file).resolve() != start.file.resolve()]
+        members = [(own_start, own) for own in named if (own_start := _start(own))]
+    if not members:
+        raise InputError(f"{start.file}: basins lists only the region itself")
+    for member, _ in members:
+        if "basins" in member.tree["basin"]:
+            raise InputError(f"{start.file}: lists {member.file}, which is a region too; list its basins instead")
+    loaded: list[Any] = [_basin(settings, member, own, in_force, in_region=True) for member, own in members]
+    arguments = tuple([f"{key}={text}" for key, text in own.items()] for _, own in members)
+    return loaded[0].for_region(Region(listed.name, tuple(own.basin for own in loaded), arguments), out)
+
+
+def _basin(
+    settings: type[S], start: Start | None, given: dict[str, str], in_force: InForce, in_region: bool = False
+) -> S:
     takes_basin = "basin" in settings.model_fields
+    tree: Tree = {}
+    basin_file = context = None
+    if start:
+        basin_file = start.file
+        tree = {section: keys for section, keys in start.tree.items() if section in settings.model_fields}
+        if folder := _folder(start, given):
+            stored = {} if "config" in given else in_force(folder)
+            given = stored | given
+        context = {"locate": _locator(start.folders, set(given.values())), "in_region": in_region}
     typed: Tree = {}
     for key, text in given.items():
         if not (key == "basin" and takes_basin):
             typed = _merged(typed, _nested(key, text))
-
-    tree: Tree = {}
-    basin_file = context = None
-    if takes_basin and "basin" in given:
-        basin_file, folders = _find_basin(given)
-        tree = {"basin": _read_basin(basin_file)}
-        context = {"locate": _locator(folders, set(given.values()))}
+    if "config" in given and start:
+        if "model" in given and given["model"] != start.tree["model"].get("name"):
+            raise InputError(
+                f"{start.file}: is a run of {start.tree['model'].get('name')}, so it takes no other model="
+            )
+        given = {"model": start.tree["model"].get("name", DEFAULT_MODEL)} | given
+        typed = _merged(tree, typed)  # what was saved goes over the recipe too
     if _needs_model(settings, given):
         settings, recipe = for_model(settings, given)
         if given.get("basin.step", tree.get("basin", {}).get("step")) not in ("1h", "1H", "60min"):
@@ -106,15 +185,20 @@ def for_model(settings: type[S], given: dict[str, str]) -> tuple[type[S], Tree]:
         recipes = model_class(name).recipes
         schema = _with_model_section(settings, settings_class(name))
     recipe = _merged(recipes.get("default", {}), recipes.get(given.get("recipe", "default"), {}))
+    if given.get("train.start_from", "null") != "null":
+        recipe = _merged(recipe, recipes.get("fine_tuning", {}))
     return schema, {section: keys for section, keys in recipe.items() if section in settings.model_fields}
 
 
 def basin_folder(arguments: Sequence[str]) -> Path | None:
     """Where the basin's results go, without validating anything else. None if the arguments do not tell."""
     given = split_arguments(arguments)
-    if "basin" not in given:
-        return None
-    name = given.get("basin.name") or _read_basin(_find_basin(given)[0]).get("name")
+    start = _start(given)
+    return _folder(start, given) if start else None
+
+
+def _folder(start: Start, given: dict[str, str]) -> Path | None:
+    name = given.get("basin.name") or start.tree["basin"].get("name")
     return Path(given.get("out", "out")).expanduser() / name if isinstance(name, str) else None
 
 
@@ -168,10 +252,10 @@ def _nested(key: str, text: str) -> Tree:
             value = yaml.load(text, _TextLoader)
         except yaml.YAMLError:
             raise InputError(f"{key}={text[:200]}: is not a list such as [1,2]") from None
-    if key in ("out", "data") and value == text:
+    if key in ("out", "data", "weights", "train.start_from") and value == text:
         value = Path(text).expanduser()
     # A sweep's own keys keep their dots.
-    parts = key.split(".", 1 if key.startswith(("sweep.", "slurm.")) else -1)
+    parts = key.split(".", 1 if key.startswith(("sweep.", "slurm.", "search.")) else -1)
     if key == "model" and not isinstance(value, dict):
         parts = ["model", "name"]
     if key == "places" and isinstance(value, str):
@@ -204,7 +288,7 @@ def _find_basin(given: dict[str, str]) -> tuple[Path, list[Path]]:
     return path, [path.parent]
 
 
-def _read_basin(path: Path) -> Tree:
+def _read_yaml(path: Path) -> Tree:
     with reading(path, "YAML"):
         try:
             tree = yaml.load(path.read_text(encoding="utf-8-sig"), _TextLoader)

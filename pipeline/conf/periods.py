@@ -4,7 +4,16 @@ import itertools
 from datetime import date, timedelta
 from typing import Annotated, Any, Literal, Self
 
-from pydantic import AfterValidator, BeforeValidator, Field, WrapSerializer, model_validator
+from pydantic import (
+    AfterValidator,
+    BeforeValidator,
+    Field,
+    ModelWrapValidatorHandler,
+    PositiveInt,
+    TypeAdapter,
+    WrapSerializer,
+    model_validator,
+)
 
 from pipeline.conf.section import Section
 
@@ -64,6 +73,16 @@ class Periods(Section):
     test: Period
     """For scoring."""
 
+    @model_validator(mode="wrap")
+    @classmethod
+    def _of_a_fold(cls, given: Any, validated: ModelWrapValidatorHandler[Self]) -> Self:
+        """`fold: [k, n]` is how pipeline.crossvalidate asks for the k-th of n folds of any basin's periods."""
+        if not isinstance(given, dict) or "fold" not in given:
+            return validated(given)
+        number, count = TypeAdapter(tuple[PositiveInt, PositiveInt]).validate_python(given["fold"])
+        whole = validated({name: period for name, period in given.items() if name != "fold"})
+        return validated(_fold(whole, number, count))
+
     @model_validator(mode="after")
     def _apart(self) -> Self:
         for (name, one), (other_name, other) in itertools.combinations(self, 2):
@@ -81,3 +100,21 @@ class Periods(Section):
     @property
     def span(self) -> Dates:
         return min(first for first, _ in self.ranges), max(last for _, last in self.ranges)
+
+
+def _fold(whole: Periods, number: int, count: int) -> dict[str, list[Dates]]:
+    """The training and validation days are cut into equal stretches, of which one is tested on.
+
+    The days after it validate, in the share that they had before. The basin's own test period stays unseen.
+    """
+    days = [
+        first + timedelta(n) for first, last in sorted(whole.train + whole.val) for n in range((last - first).days + 1)
+    ]
+    val_share = sum((last - first).days + 1 for first, last in whole.val) / len(days)
+    start, stop = (len(days) * edge // count for edge in (number - 1, number))
+    others = days[stop:] + days[:start]
+    val_days = round(val_share * len(others))
+    by_period = {"train": others[val_days:], "val": others[:val_days], "test": days[start:stop]}
+    if not all(by_period.values()):
+        raise ValueError(f"are too short for {count} folds")
+    return {name: [(day, day) for day in own] for name, own in by_period.items()}  # days that touch are joined

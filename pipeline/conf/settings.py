@@ -6,7 +6,7 @@ from datetime import datetime
 from pathlib import Path
 from typing import Any, ClassVar, Literal, Self
 
-from pydantic import Field, PositiveFloat, PositiveInt, field_validator, model_validator
+from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr, ValidationInfo, field_validator, model_validator
 
 from models.settings import ModelSettings
 from pipeline.conf.basin import Basin
@@ -14,11 +14,14 @@ from pipeline.conf.learning import Train
 from pipeline.conf.periods import PeriodName
 from pipeline.conf.places import PlaceTable
 from pipeline.conf.rain_forecast import RainForecast
+from pipeline.conf.region import BASINS, Region
 from pipeline.conf.runoff import CHANNELS
 from pipeline.conf.section import FolderName, Section
 from pipeline.conf.speed import Speed
 
 Device = Literal["auto", "cpu", "cuda"]
+ALL = "all"
+PRETRAINED = Path("pretrained")
 
 
 class Evaluate(Section):
@@ -30,12 +33,29 @@ class Evaluate(Section):
     rain_noise_mm: float = Field(default=0, ge=0)
     """Standard deviation of noise added to each step of that rain."""
     hide: tuple[str, ...] = ()
-    """Gauges whose observations the model does not get."""
+    """Gauges whose observations the model does not get; `all` makes the forecast a simulation."""
+    use_withheld: bool = False
+    """Give the model the flow at the gauges of train.withhold after all, as at gauges that are new."""
     ensemble: tuple[FolderName, ...] = ()
     """Other runs, such as other seeds, whose forecasts to combine with this one's."""
 
+    _subfolder: str | None = PrivateAttr(None)
+
+    @field_validator("hide", mode="before")
+    @classmethod
+    def _all_needs_no_list(cls, hide: Any) -> Any:
+        return (ALL,) if hide == ALL else hide
+
+    def with_hidden(self, gauges: tuple[str, ...]) -> Self:
+        """For one basin of a region, whose results go to a subfolder of the same name as the region's."""
+        own = self.model_copy(update={"hide": gauges})
+        own._subfolder = self.subfolder
+        return own
+
     @property
     def subfolder(self) -> str:
+        if self._subfolder is not None:
+            return self._subfolder
         parts: list[str] = []
         if self.period != "test":
             parts.append(self.period)
@@ -47,24 +67,77 @@ class Evaluate(Section):
             parts.append(f"noise{self.rain_noise_mm:g}")
         if self.hide:
             parts.append("_".join(["hide", *self.hide]))
+        if self.use_withheld:
+            parts.append("use_withheld")
         if self.ensemble:
             parts.append("_".join(["with", *self.ensemble]))
         name = re.sub(r"[^\w.=+-]", "_", "-".join(parts))
         return name if len(name.encode()) <= 100 else f"{name[:40]}-{zlib.crc32(name.encode()):08x}"
 
 
-class Settings(Section):
-    # Whether the command comes before preprocessing's end. It then needs no model, and no earlier arguments hold.
-    prepares: ClassVar[bool] = False
+class Wandb(Section):
+    mode: Literal["off", "offline", "online"] = "off"
+    """Log training to Weights & Biases, which is the extra `wandb`. `offline` keeps it in the run's folder."""
+    project: str = "thalweg"
+    entity: str | None = None
+    """The team; by default your own."""
+
+
+class OnBasin(Section):
+    """The settings of a command that works on a basin, or on a region."""
 
     basin: Basin
-    """A packaged name or the path of a basin file."""
+    """A packaged name, or the path of a basin file or of a region's."""
     data: Path = Path("data")
     """Root of the packaged basins' raw files."""
     out: Path = Path("out")
     """Root of all results."""
+    _region: Region | None = PrivateAttr(None)
+
+    @property
+    def region(self) -> Region | None:
+        """If there is one, `basin` is only its first."""
+        return self._region
+
+    @property
+    def basin_name(self) -> str:
+        return self.region.name if self.region else self.basin.name
+
+    @property
+    def basin_folder(self) -> Path:
+        return self.out / self.basin_name
+
+    def for_region(self, region: Region, out: Path) -> Self:
+        whole = self.model_copy(update={"basin": region.with_one_window[0], "out": out})
+        whole._region = region
+        return whole
+
+    def with_basins_of(self, other: "OnBasin") -> Self:
+        changed = self.model_copy(update={"basin": other.basin})
+        changed._region = other.region
+        return changed
+
+    def by_basin(self) -> list[Self]:
+        """The settings of each basin alone."""
+        if self.region is None:
+            return [self]
+        out = self.basin_folder / BASINS
+        basins = [self.model_copy(update={"basin": basin, "out": out}) for basin in self.region.with_one_window]
+        for own in basins:
+            own._region = None
+        return basins
+
+
+class Settings(OnBasin):
+    # Whether the command comes before preprocessing's end. It then needs no model, and no earlier arguments hold.
+    prepares: ClassVar[bool] = False
+
+    config: Path | None = None
+    """In place of `basin`: a run's config.yaml, to repeat it. Other arguments override it."""
     run: FolderName | None = None
     """The run's folder; by default the model's name."""
+    weights: Path | None = None
+    """For evaluate and forecast: another basin's run, a checkpoint or `pretrained`, to use with no training."""
     seed: int = Field(default=0, ge=0, lt=2**32)
     """Of the first weights, the sampler, dropout and noise."""
     recipe: Literal["default", "paper"] = "default"
@@ -93,20 +166,38 @@ class Settings(Section):
     """A site profile's name or path; by default perlmutter at NERSC and generic elsewhere."""
     slurm: dict[str, str] = Field(default={})
     """sbatch options over the site's, such as slurm.account=m1234 slurm.time=02:00:00."""
-    sweep: dict[str, tuple[str, ...]] = Field(default={})
-    """One run per combination, such as sweep.seed=[0,1,2]."""
+    sweep: dict[str, tuple[Any, ...]] = Field(default={})
+    """One run per combination, such as sweep.seed=[0,1,2]. Values may be lists; keys joined by commas go in pairs."""
+    wandb: Wandb = Wandb()
     dry_run: bool = False
     """Check and print the sbatch script, but submit nothing."""
     timeout_minutes: PositiveFloat = 5
     """How long ranks wait for one that does not answer."""
 
+    _region_runs: Path | None = PrivateAttr(None)
+
     @model_validator(mode="after")
-    def _consistent(self) -> Self:
-        if absent := set(self.model.forcing or ()) - {*self.basin.forcing, *self.basin.inflows}:
+    def _consistent(self, info: ValidationInfo) -> Self:
+        absent = set(self.model.forcing or ()) - {*self.basin.forcing, *self.basin.inflows}
+        if absent and not (info.context or {}).get("in_region"):  # there, one basin that has it is enough
             raise ValueError(f"model.forcing names {', '.join(sorted(absent))}, which the basin does not have")
         if self.evaluate.rain == "archived" and not self.rain_forecast:
             raise ValueError("evaluate.rain=archived needs rain_forecast.file")
+        if self.places and (info.context or {}).get("in_region"):
+            raise ValueError(
+                "places lie in one basin: name its file as basin=, with out=<the region's folder>/basins and "
+                "weights=<the region's run>"
+            )
+        if self.weights and self.evaluate.ensemble:
+            raise ValueError("weights names one run, so it takes no evaluate.ensemble")
         return self
+
+    def by_basin(self) -> list[Self]:
+        basins = super().by_basin()
+        if self.region:
+            for own in basins:
+                own._region_runs = self.basin_folder / "runs"
+        return basins
 
     @property
     def launches(self) -> bool:
@@ -114,17 +205,30 @@ class Settings(Section):
         return self.launcher != "none" or self.dry_run or bool(self.sweep) or self.nodes > 1
 
     @property
-    def basin_folder(self) -> Path:
-        return self.out / self.basin.name
+    def run_name(self) -> str:
+        if self.run or not self.weights:
+            return self.run or self.model.short_name
+        if self.weights == PRETRAINED:
+            return PRETRAINED.name
+        path = self.weights.absolute()
+        folder = path.parent if path.suffix == ".pt" else path
+        if folder.parent.name != "runs":
+            return f"from-{path.stem}"
+        return f"from-{folder.parent.parent.name}-{folder.name}"
 
     @property
     def run_folder(self) -> Path:
-        return self.basin_folder / "runs" / (self.run or self.model.short_name)
+        return self.basin_folder / "runs" / self.run_name
+
+    @property
+    def trained_runs_folder(self) -> Path:
+        """Where the checkpoints are. A region keeps those of all its basins."""
+        return self._region_runs or self.run_folder.parent
 
     def with_trained_run(self) -> Self:
-        """With neither `run` nor `model` given, the basin's only trained run is meant."""
-        trained = [path.parent.name for path in self.run_folder.parent.glob("*/best.pt")]
-        named = self.run or "name" in self.model.model_fields_set
+        """With none of `run`, `model` and `weights` given, the basin's only trained run is meant."""
+        trained = [path.parent.name for path in self.trained_runs_folder.glob("*/best.pt")]
+        named = self.run or self.weights or "name" in self.model.model_fields_set
         return self.model_copy(update={"run": trained[0]}) if len(trained) == 1 and not named else self
 
     @property
@@ -194,17 +298,44 @@ class ForecastSettings(Settings):
     def _one_forecast(self) -> Self:
         if self.launches:
             raise ValueError("a forecast runs in one process; leave out launcher, nodes, sweep and dry_run")
-        for key in self.evaluate.model_dump(exclude_defaults=True, exclude={"checkpoint", "hide", "ensemble"}):
+        for key in self.evaluate.model_dump(
+            exclude_defaults=True, exclude={"checkpoint", "hide", "use_withheld", "ensemble"}
+        ):
             raise ValueError(f"evaluate.{key} is for pipeline.evaluate alone")
         return self
 
 
-class CompareSettings(Section):
-    basin: Basin
-    """A packaged name or the path of a basin file."""
-    data: Path = Path("data")
-    out: Path = Path("out")
-    """Root of all results."""
+class CrossValidationSettings(Settings):
+    by: Literal["time", "gauge", "basin"] = "time"
+    """What a fold leaves out: a stretch of the training and validation periods, gauges, or whole basins or rivers."""
+    folds: int = Field(default=5, ge=2, le=1000)
+    """How many runs to train."""
+    collect: bool = False
+    """Train nothing; pool the folds that are there."""
+
+    @property
+    def pooled_folder(self) -> Path:
+        return self.basin_folder / "crossvalidation" / f"{self.run_name}-{self.by}" / self.evaluate.subfolder
+
+
+class SearchSettings(Settings):
+    search: dict[str, str | tuple[Any, ...]] = Field(default={})
+    """What to try for a key: a list of choices, a range such as 16..96, or log:0.001..0.03."""
+    trials: int = Field(default=20, gt=0, le=100_000)
+    """Runs to try in all. Raise it to go on with a search."""
+    workers: int = Field(default=1, gt=0, le=1000)
+    """Jobs that try runs side by side, with launcher=slurm."""
+    worker: int | None = Field(default=None, ge=0)
+    """Which of them this process is; the launcher sets it."""
+    prune: bool = True
+    """Stop a run whose validation NSE lies below the median of the finished ones at the same epoch."""
+
+    @property
+    def search_folder(self) -> Path:
+        return self.basin_folder / "searches" / self.run_name
+
+
+class CompareSettings(OnBasin):
     runs: tuple[str, ...] = ()
     """Names or patterns under the basin's runs, or folders with a forecasts.nc; by default every evaluated run."""
     period: PeriodName | None = None

@@ -4,7 +4,7 @@ import io
 import pickle
 import zipfile
 import zlib
-from dataclasses import dataclass
+from dataclasses import dataclass, field, replace
 from pathlib import Path
 from typing import Any
 
@@ -19,13 +19,19 @@ from models.short_form import ShortForm
 from pipeline.conf.basin import Basin
 from pipeline.conf.learning import Train
 from pipeline.conf.periods import PERIOD_NAMES, PeriodName, Periods, in_words, overlap
+from pipeline.conf.saved import upgrade_config_of_version_2
+from pipeline.conf.settings import PRETRAINED
 from pipeline.data.scaler import Scale
+from pipeline.data.seen import Seen
 from pipeline.errors import InputError, about_model, reading
 from pipeline.files import atomic
 from pipeline.store.layout import require_known_format
 
 FORMAT_VERSION = 3
 BEST, LAST, PREVIOUS = "best.pt", "last.pt", "previous.pt"
+# Of weights that were trained elsewhere, as they were fitted to this basin. It lies with their results.
+APPLIED = "applied.pt"
+PRETRAINED_FILE = Path(__file__).with_name("pretrained.pt")
 # The settings that change no result, and so may differ when a run resumes.
 FREE_ON_RESUME = ("train.micro_batch", "train.checkpoint_minutes")
 
@@ -47,6 +53,27 @@ class Checkpoint:
     progress: dict[str, Any]
     micro_batch: dict[str, int]  # the size that the trial pass found, by the kind of device
     band_stretch: Tensor | None  # (gauges, future) from the last validation, for a model with quantiles
+    seen: list[Seen] = field(default_factory=list)  # also by the runs that it started from
+    # In a region, the fields above are those of its first basin. Here, each other one has those in which it differs.
+    other_basins: list[dict[str, Any]] = field(default_factory=list)
+    region: str | None = None
+
+    def by_basin(self) -> list["Checkpoint"]:
+        """As if each basin had been trained alone, and had ended with these weights."""
+        return [replace(self, **own, other_basins=[]) for own in ({}, *self.other_basins)]
+
+    def without_training_state(self) -> "Checkpoint":
+        return replace(self, optimiser={}, micro_batch={}, period_arguments=[])
+
+    @property
+    def trained_on(self) -> str:
+        return self.region or self.config["basin"]["name"]
+
+    @property
+    def inflows_ahead(self) -> dict[str, bool]:
+        """For each inflow of any basin, whether it is known ahead."""
+        inflows = [own.config["basin"].get("inflows", {}) for own in self.by_basin()]
+        return {name: inflow["known_ahead"] for own in inflows for name, inflow in own.items()}
 
     @property
     def basin(self) -> Basin:
@@ -100,6 +127,13 @@ def save_checkpoint(path: Path, checkpoint: Checkpoint, keep_old_as: Path | None
                 copy.write_bytes(path.read_bytes())
 
 
+def checkpoint_path(given: Path, which: str = BEST) -> Path:
+    """From what `weights` or `train.start_from` names."""
+    if given == PRETRAINED:
+        return PRETRAINED_FILE
+    return given / which if given.is_dir() else given
+
+
 def load_checkpoint(path: Path) -> Checkpoint:
     failures = (zipfile.BadZipFile, zlib.error, pickle.UnpicklingError, RuntimeError, KeyError, TypeError, ValueError)
     with reading(path, "a Thalweg checkpoint", *failures):
@@ -115,14 +149,9 @@ def load_checkpoint(path: Path) -> Checkpoint:
 
 
 def _upgrade_version_2(stored: dict[str, Any]) -> None:
-    """Version 2 had one set of model keys for all models, and gave a missing input the value that scales to 0."""
-    config = stored["config"]
-    name = config["model"]["name"]
-    with about_model(name):
-        kind = model_class(name)
-    config["model"] = {key: value for key, value in config["model"].items() if key in kind.Config.model_fields}
-    config["train"] = {key: value for key, value in config["train"].items() if key in Train.model_fields}
-    config["basin"] = _without_unset(config["basin"])
+    """Version 2 gave a missing input the value that scales to 0."""
+    upgrade_config_of_version_2(stored["config"])
+    kind = model_class(stored["config"]["model"]["name"])
     if issubclass(kind, ShortForm):
         stored["model"] = {f"module.{key}": value for key, value in stored["model"].items()}
     scalers = stored["scalers"]
@@ -135,15 +164,3 @@ def _upgrade_version_2(stored: dict[str, Any]) -> None:
     del stored["imputation"]
     stored.update(fitted=stored.pop("views"), period_arguments=[], micro_batch={})
     stored.update(training_fingerprint="", attributes_fingerprint="")
-
-
-def _without_unset(section: dict[str, Any]) -> dict[str, Any]:
-    """Version 2 wrote null for a key that preprocessing had reset, and for the file of a series that it had dropped."""
-    kept = {}
-    for key, value in section.items():
-        if isinstance(value, dict):
-            if value.get("file", "") is not None:
-                kept[key] = _without_unset(value)
-        elif value is not None:
-            kept[key] = value
-    return kept

@@ -15,6 +15,7 @@ from pipeline.data.forcing_cache import ForcingCache, Record, Scaled
 from pipeline.data.ready_model import ReadyModel
 
 T = TypeVar("T")
+Made = TypeVar("Made")
 YEAR_S = 365.2425 * 86_400
 
 
@@ -107,12 +108,17 @@ def on_device(batch: Batch, device: torch.device) -> Batch:
 
 
 def cut_ahead(cut: Callable[[T], Batch], items: Iterable[T], device: torch.device) -> Iterator[Batch]:
-    """Each item's batch, on the device. A thread reads and cuts the next one while the caller works on this one."""
+    """Each item's batch, on the device."""
+    return (on_device(batch, device) for batch in one_ahead(cut, items))
+
+
+def one_ahead(make: Callable[[T], Made], items: Iterable[T]) -> Iterator[Made]:
+    """A thread makes the next while the caller works on this one."""
     with ThreadPoolExecutor(1) as thread:
         coming = None
         for item in items:
-            ready, coming = coming, thread.submit(cut, item)
+            ready, coming = coming, thread.submit(make, item)
             if ready:
-                yield on_device(ready.result(), device)
+                yield ready.result()
         if coming:
-            yield on_device(coming.result(), device)
+            yield coming.result()

@@ -7,6 +7,7 @@ from pipeline.conf.basin import Basin
 from pipeline.conf.clock import period_steps
 from pipeline.conf.periods import PERIOD_NAMES, PeriodName
 from pipeline.conf.schema import nearest
+from pipeline.conf.settings import ALL
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared
 
@@ -33,6 +34,8 @@ def visible_discharge(
 
 def gauge_mask(ids: np.ndarray, listed: tuple[str, ...], key: str) -> np.ndarray:
     """Which gauges the setting `key` lists."""
+    if listed == (ALL,) and ALL not in ids:
+        return np.ones(len(ids), bool)
     if unknown := [gauge for gauge in listed if gauge not in ids]:
         raise InputError(f"{key}: the basin has no gauge {unknown[0]}; did you mean {nearest(unknown[0], list(ids))}?")
     return np.isin(ids, listed)

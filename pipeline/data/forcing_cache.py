@@ -52,6 +52,7 @@ class Channels:
         zones: np.ndarray | None = None,
     ) -> None:
         self.names = tuple(scaler.forcing)
+        self.sources = scaler.sources
         self.nodes = len(graph.downstream)
         self._scaler = scaler
         self._spec = spec
@@ -84,16 +85,25 @@ class Channels:
             missing = np.isnan(at_nodes)
             if missing.any():
                 at_nodes = np.where(missing, self._scaler.mean_forcing[name], at_nodes)
-                known[..., channel] = self._gathered(where, name, missing) == 0
-            values[..., channel] = self._scaler.forcing[name].apply(self._gathered(where, name, at_nodes))
+                known[..., channel] = self.gathered(where, name, missing) == 0
+            values[..., channel] = self._scaler.forcing[name].apply(self.gathered(where, name, at_nodes))
         return Scaled(values, None if known.all() else known)
 
-    def _gathered(self, where: str, name: str, at_nodes: np.ndarray) -> np.ndarray:
+    def gathered(self, where: str, name: str, at_nodes: np.ndarray) -> np.ndarray:
         if where == "nodes":
             return at_nodes
         if name in self._inflows:  # a gauge gets all that enters above it, whichever rain it gets
             return at_nodes @ self._area_shares[where].sign().T
         return at_nodes[:, self._gauge_node] if where == "gauge_nodes" else at_nodes @ self._area_shares[where].T
+
+
+def read_channel(record: Record, channels: Channels, channel: str, rows: np.ndarray) -> np.ndarray:
+    """(rows..., nodes) in physical units. NaN outside the record, and for a channel that the basin lacks."""
+    inside = (rows >= 0) & (rows < len(record.steps))
+    values = np.full((*rows.shape, channels.nodes), np.nan, np.float32)
+    if inside.any() and (sources := channels.sources(channel)):
+        values[inside] = np.mean([record.read_forcing(name, record.steps.start + rows[inside]) for name in sources], 0)
+    return values
 
 
 class ForcingCache:
@@ -129,21 +139,13 @@ class ForcingCache:
         for first in range(0, len(absent), per_read):
             together = absent[first : first + per_read]
             rows = together[:, None] * self._block_steps + np.arange(self._block_steps)
-            physical = {name: self._read(name, rows) for name in self._channels.names}
+            physical = {name: read_channel(self._record, self._channels, name, rows) for name in self._channels.names}
             for position, number in enumerate(together.tolist()):
                 block = self._channels.scaled({name: values[position] for name, values in physical.items()})
                 self._blocks[number] = block
                 self._bytes += _size(block)
         for number in numbers:
             self._blocks.move_to_end(number)
-
-    def _read(self, name: str, rows: np.ndarray) -> np.ndarray:
-        record = self._record
-        inside = (rows >= 0) & (rows < len(record.steps))
-        values = np.full((*rows.shape, self._channels.nodes), np.nan, np.float32)
-        if inside.any():
-            values[inside] = record.read_forcing(name, record.steps.start + rows[inside])
-        return values
 
     def _forget_oldest(self, keep: int) -> None:
         while self._bytes > self.most_bytes and len(self._blocks) > keep:

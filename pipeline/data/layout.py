@@ -45,3 +45,10 @@ def holes(complete: np.ndarray, layout: Layout) -> np.ndarray:
     for start, stop in edges.reshape(-1, 2):
         is_hole[start:stop] = start > 0 and stop - start < layout.steps
     return is_hole
+
+
+def reads_no_hole(issue_steps: np.ndarray, complete: np.ndarray, first_step: int, layout: Layout) -> np.ndarray:
+    """For each issue time, whether the model reads no hole before it. `complete` begins at `first_step`."""
+    holes_so_far = np.concatenate([[0], np.cumsum(holes(complete, layout))])
+    first_rows = (layout.first_step(layout.sample_of(issue_steps)) - first_step).clip(0)
+    return holes_so_far[issue_steps - first_step] == holes_so_far[first_rows]

@@ -18,6 +18,7 @@ CPU_LARGEST_TENSOR_BYTES = 2**28
 # The cache of forcing may be this share of a pass's memory on a CPU, so that a long record adds little to the peak.
 CPU_CACHE_SHARE = 0.15
 CPU_LEAST_CACHE_BYTES = 128e6
+CPU_MANY_PARTS_CACHE_BYTES = 2e9
 GPU_CACHE_BYTES = 8e9
 
 
@@ -58,10 +59,12 @@ def samples_per_pass(size: PassSize, device: torch.device) -> int:
     return 2 ** (max(1, int(fitting)).bit_length() - 1)
 
 
-def cache_bytes(speed: Speed, size: PassSize, samples: int, device: torch.device) -> float:
+def cache_bytes(speed: Speed, size: PassSize, samples: int, device: torch.device, parts: int) -> float:
     """The cache is in the host's memory, of which a GPU's node has plenty, and its steps leave no time to decode."""
     if speed.cache_mb:
         return 1e6 * speed.cache_mb
     if device.type == "cuda":
         return GPU_CACHE_BYTES
+    if parts > 1:  # a pass is then small beside the data, and each step jumps to other parts
+        return CPU_MANY_PARTS_CACHE_BYTES
     return max(CPU_LEAST_CACHE_BYTES, CPU_CACHE_SHARE * PEAK_OVER_KEPT * size.kept_bytes * samples)

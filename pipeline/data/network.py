@@ -4,6 +4,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from models import SIGNATURES
 from models.interface import Network
 from pipeline.data.scaler import Scaler
 from pipeline.terrain.graph import BasinGraph
@@ -21,12 +22,14 @@ def network_of(graph: BasinGraph, scaler: Scaler | None = None) -> Network:
         flow_statistics = np.full((gauges, 3), np.nan)
         no_flow = flow_unit_m3s = np.full(gauges, np.nan)
         has_record = np.zeros(gauges, bool)
+        gauge_row = np.arange(gauges)
         mean_forcing = np.empty((len(graph.downstream), 0))
     else:
         flow_statistics = _flow_statistics(graph.gauges.area_km2, scaler)
         no_flow = scaler.discharge.apply(np.zeros(gauges))
         flow_unit_m3s = scaler.discharge.span
         has_record = scaler.has_record
+        gauge_row = scaler.gauge_row
         means = [scale.apply(scaler.mean_forcing[name]) for name, scale in scaler.forcing.items()]
         mean_forcing = np.column_stack([np.broadcast_to(mean, len(graph.downstream)) for mean in means])
     return Network(
@@ -37,11 +40,13 @@ def network_of(graph: BasinGraph, scaler: Scaler | None = None) -> Network:
         area_km2=_floats(graph.area_km2),
         position_km=_floats(position_km(graph.lon, graph.lat)),
         catchments=_floats(graph.catchment_weights()),
-        terrain=_floats(_terrain(graph)),
+        terrain=_floats(_terrain(graph, scaler)),
         flow_statistics=_floats(flow_statistics),
         no_flow=_floats(no_flow),
         flow_unit_m3s=_floats(flow_unit_m3s),
         has_record=torch.tensor(has_record),
+        gauge_row=torch.tensor(gauge_row),
+        signatures=_floats(scaler.signatures if scaler else np.full((gauges, SIGNATURES), np.nan)),
         mean_forcing=_floats(mean_forcing),
         node_attributes=_attributes(graph.user_attributes.names, graph.user_attributes.nodes, scaler),
         gauge_attributes=_attributes(graph.user_attributes.names, graph.user_attributes.catchments, scaler),
@@ -58,13 +63,21 @@ def _floats(values: np.ndarray) -> Tensor:
     return torch.tensor(values, dtype=torch.float32)
 
 
-def _terrain(graph: BasinGraph) -> np.ndarray:
-    known = graph.attributes
-    flat = np.zeros(len(graph.downstream))  # only a DEM gives relief
-    columns = [np.log(known["upstream_area_km2"]), known["reach_km"]]
-    columns += [known.get("elevation_m", flat), known.get("slope", flat)]
-    terrain = np.column_stack(columns)
-    return (terrain - terrain.mean(0)) / terrain.std(0).clip(1e-6)
+def relief_of(graph: BasinGraph) -> np.ndarray:
+    """(nodes, 2): elevation and slope, which are NaN without a DEM."""
+    unknown = np.full(len(graph.downstream), np.nan)
+    return np.column_stack([graph.attributes.get(name, unknown) for name in ("elevation_m", "slope")])
+
+
+def _terrain(graph: BasinGraph, scaler: Scaler | None) -> np.ndarray:
+    relief = relief_of(graph)
+    terrain = np.column_stack([np.log(graph.attributes["upstream_area_km2"]), graph.attributes["reach_km"], relief])
+    terrain = (terrain - terrain.mean(0)) / terrain.std(0).clip(1e-6)
+    if scaler and scaler.relief:
+        terrain[:, 2:] = scaler.relief.apply(relief)
+        if (scaler.gauge_row < 0).all():  # the Alps lie far outside what weights from a lowland know
+            terrain[:, 2:] = terrain[:, 2:].clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+    return np.nan_to_num(terrain)
 
 
 def _flow_statistics(area_km2: np.ndarray, scaler: Scaler) -> np.ndarray:
@@ -80,7 +93,8 @@ def _flow_statistics(area_km2: np.ndarray, scaler: Scaler) -> np.ndarray:
 def _attributes(names: tuple[str, ...], values: np.ndarray, scaler: Scaler | None) -> Tensor:
     """(places, the run's attributes, 2): each one's standardised value, and whether it is missing."""
     scales = scaler.attributes if scaler else {}
-    standardised = np.empty((len(values), len(scales)))
+    standardised = np.full((len(values), len(scales)), np.nan)
     for column, (name, scale) in enumerate(scales.items()):
-        standardised[:, column] = scale.apply(values[:, names.index(name)]).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
+        if name in names:
+            standardised[:, column] = scale.apply(values[:, names.index(name)]).clip(-MOST_DEVIATIONS, MOST_DEVIATIONS)
     return _floats(np.stack([np.nan_to_num(standardised), np.isnan(standardised)], -1))

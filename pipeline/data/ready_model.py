@@ -38,6 +38,14 @@ class ReadyModel:
         zones = self.network.derived(self.spec.zones).cpu().numpy() if self.spec.zones else None
         return Channels(self.graph, self.scaler, self.spec, self.model.shape.inflows, zones)
 
+    def on(self, graph: BasinGraph, scaler: Scaler) -> "ReadyModel":
+        """The same model, fed from another network."""
+        return replace(self, graph=graph, scaler=scaler, network=network_of(graph, scaler).to(self.device))
+
+    @property
+    def device(self) -> torch.device:
+        return self.network.downstream.device
+
 
 def build_ready(
     settings: ModelSettings,
@@ -46,15 +54,19 @@ def build_ready(
     scaler: Scaler,
     fitted: dict[str, Tensor],
     device: torch.device,
+    inflows_ahead: dict[str, bool],
+    trained_future: int | None = None,
 ) -> ReadyModel:
-    """A new model, with its first weights drawn from torch's random state."""
+    """A new model, with its first weights drawn from torch's random state.
+
+    `inflows_ahead` says of each inflow in the training whether it is known ahead.
+    """
     network = network_of(graph, scaler)
     channels = tuple(scaler.forcing)
-    inflows = tuple(name for name in channels if name in basin.inflows)
     shape = Shape(
         channels=channels,
-        known_ahead=tuple(name for name in channels if name not in inflows or basin.inflows[name].known_ahead),
-        inflows=inflows,
+        known_ahead=tuple(name for name in channels if inflows_ahead.get(name, True)),
+        inflows=tuple(name for name in channels if name in inflows_ahead),
         attributes=tuple(scaler.attributes),
         step_s=basin.step_s,
         past=basin.window.past,
@@ -64,6 +76,9 @@ def build_ready(
         nodes=len(graph.downstream),
         gauges=len(graph.gauges.node),
         fitted=fitted,
+        optional=tuple(name for name in channels if name in scaler.optional),
+        trained_gauges=scaler.trained_gauges,
+        trained_future=trained_future,
     )
     with about_model(settings.name):
         model = finding.build(settings, shape, network)

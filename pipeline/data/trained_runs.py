@@ -3,8 +3,9 @@
 from collections.abc import Callable
 from pathlib import Path
 
+from pipeline.conf.region import BASINS
 from pipeline.errors import InputError
-from pipeline.preparation.record import listed
+from pipeline.sources.ids import listed
 from pipeline.store.basin import stored_arguments
 from pipeline.store.graph import read_graph
 from pipeline.store.hdf5 import if_readable
@@ -49,10 +50,14 @@ def _stored(folder: Path) -> dict[str, str]:
 
 def _trained_on(fingerprint: str, folder: Path) -> list[str]:
     runs = []
-    for run in sorted({path.parent for path in folder.glob("runs/*/*.pt")}):
+    holders = [folder, folder.parent.parent] if folder.parent.name == BASINS else [folder]  # a region keeps its own
+    checkpoints = [path for holder in holders for name in ("best", "last") for path in holder.glob(f"runs/*/{name}.pt")]
+    for run in sorted({path.parent for path in checkpoints}):
         from pipeline.data.checkpoint import load_checkpoint  # torch takes seconds to import
 
         whole = filter(None, (if_readable(load_checkpoint, path) for path in run.glob("*.pt")))
-        if (checkpoint := next(whole, None)) and checkpoint.graph_fingerprint == fingerprint:
+        if (checkpoint := next(whole, None)) and any(
+            own.graph_fingerprint == fingerprint for own in checkpoint.by_basin()
+        ):
             runs.append(run.name)
     return runs

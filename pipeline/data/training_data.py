@@ -69,8 +69,8 @@ def training_fingerprint(prepared: Prepared, basin: Basin, train: Train, channel
 def attributes_fingerprint(graph: BasinGraph, scaler: Scaler) -> str:
     """Of the attributes that the run reads; empty if it reads none."""
     attributes = graph.user_attributes
-    if absent := [name for name in scaler.attributes if name not in attributes.names]:
+    if absent := [name for name in scaler.attributes if name not in (*attributes.names, *scaler.optional)]:
         raise InputError(f"basin.attributes: no longer has {absent[0]}, which the run was trained with")
-    columns = [attributes.names.index(name) for name in scaler.attributes]
+    columns = [attributes.names.index(name) for name in scaler.attributes if name in attributes.names]
     values = np.concatenate([attributes.nodes, attributes.catchments])[:, columns].astype("<f4")
     return hashlib.sha256(np.nan_to_num(values, nan=np.inf).tobytes()).hexdigest()[:16] if columns else ""

@@ -13,7 +13,6 @@ from pipeline.data.cutter import Cutter, cut_ahead, on_device
 from pipeline.data.discharge import gauge_mask, without_gauges
 from pipeline.data.forcing_cache import ForcingCache, Record
 from pipeline.data.ready_model import build_ready, choose_kernels, forward
-from pipeline.data.scaler import Scaler
 from pipeline.errors import InputError
 from pipeline.inference.distribution import Forecasts, joined
 from pipeline.inference.places import NO_PLACES, PlaceBands, Places
@@ -33,10 +32,22 @@ class Forecaster:
         checkpoint = run.checkpoint
         choose_kernels(command.speed, device)
         self.run = run
-        self.scaler = Scaler.from_state(checkpoint.scalers)
+        self.scaler = run.scaler
         self.ready = build_ready(
-            checkpoint.model_settings, checkpoint.basin, graph, self.scaler, checkpoint.fitted, device
+            checkpoint.model_settings,
+            checkpoint.basin,
+            graph,
+            self.scaler,
+            checkpoint.fitted,
+            device,
+            run.inflows_ahead,
+            run.trained_future,
         )
+        if (self.scaler.gauge_row < 0).any() and not self.ready.model.fits_any_network:
+            raise InputError(
+                f"weights={command.weights}: are those of model={run.model_name}, which belong to the network and "
+                "records that they were trained on; fine-tune them with train.start_from"
+            )
         self.model = self.ready.model.eval()
         checkpoint.load_weights(self.model)
         self.layout = self.ready.layout
@@ -44,6 +55,7 @@ class Forecaster:
         self.places = NO_PLACES
         self._place_bands: PlaceBands | None = None
         self._hidden = command.evaluate.hide
+        self.withheld = () if command.evaluate.use_withheld else run.withheld
         self._samples_per_pass = command.train.micro_batch
 
     def add_places(self, places: Places) -> None:
@@ -53,12 +65,12 @@ class Forecaster:
         self.places = places
         self._place_bands = PlaceBands(graph, places.node, is_observed, self.scaler.mean_discharge)
 
-    def reads_ahead(self, channel: str) -> bool:
-        return channel in self.ready.spec.ahead
+    def reads_ahead(self, series: str) -> bool:
+        return any(series in self.scaler.sources(channel) for channel in self.ready.spec.ahead)
 
     def cutter(self, record: Record, discharge: np.ndarray) -> Cutter:
         """`discharge` spans the record. The gauges that the run never saw stay hidden."""
-        discharge = without_gauges(discharge, self.ready.graph.gauges.id, self.run.withheld, "train.withhold")
+        discharge = without_gauges(discharge, self.ready.graph.gauges.id, self.withheld, "train.withhold")
         # Forecasts go forward in time, so only the latest sample's forcing is worth keeping.
         forcing = ForcingCache(record, self.ready.channels, most_bytes=0)
         return Cutter(self.ready, forcing, record, discharge, scored=None)

@@ -5,7 +5,8 @@ block, so that no process ever holds the whole.
 """
 
 import contextlib
-from collections.abc import Iterator
+import functools
+from collections.abc import Callable, Iterator
 from pathlib import Path
 
 import numpy as np
@@ -15,10 +16,12 @@ from hpc.group import Group
 from hpc.ranks import share
 from models import QUANTILES
 from pipeline.conf.basin import Basin
+from pipeline.conf.periods import PeriodName
 from pipeline.conf.settings import Settings
 from pipeline.data.checkpoint import require_unseen
-from pipeline.data.discharge import period_rows, persistence, visible_discharge, without_gauges
-from pipeline.data.layout import holes
+from pipeline.data.discharge import gauge_mask, period_rows, persistence, visible_discharge, without_gauges
+from pipeline.data.layout import reads_no_hole
+from pipeline.data.seen import was_seen
 from pipeline.errors import InputError, writing
 from pipeline.inference.distribution import Forecasts, mixture
 from pipeline.inference.forecaster import Forecaster
@@ -28,10 +31,14 @@ from pipeline.inference.places import Places, sites_of, with_no_record
 from pipeline.inference.runs import TrainedRun, require_channels, require_same_data
 from pipeline.metrics.hindcast import FLOOD_PERCENTILE, FloodThresholds, Hindcast
 from pipeline.progress import progress_bar
+from pipeline.sources.ids import listed
 from pipeline.store.prepared import Prepared
+from pipeline.terrain.graph import GaugeSites
 
 # Forecasts are copied from the ranks' files in blocks of about this size.
 BLOCK_BYTES = 2**24
+
+Unopened = Callable[..., Hindcast]  # it lacks only the forecasts, which stay in their file
 
 
 def require_fair(settings: Settings, forecaster: Forecaster, prepared: Prepared) -> None:
@@ -46,17 +53,17 @@ def require_fair(settings: Settings, forecaster: Forecaster, prepared: Prepared)
             f"{run.path}: reads the forcing runoff ahead, which would give away the rain that "
             f"evaluate.rain={evaluate.rain} replaces; train without it, by model.forcing"
         )
-    require_unseen(run.checkpoint, settings.basin.periods, evaluate.period, str(run.path))
+    if not run.is_applied:  # weights from elsewhere may have seen some of the gauges, which are then flagged
+        require_unseen(run.checkpoint, settings.basin.periods, evaluate.period, str(run.path))
     require_channels(run, prepared)
     if not settings.accept_changed_data:
         require_same_data(run, forecaster.layout, prepared)
 
 
-@contextlib.contextmanager
 def hindcast(
     settings: Settings, forecasters: list[Forecaster], prepared: Prepared, group: Group, folder: Path
-) -> Iterator[Hindcast | None]:
-    """Write `forecasts.nc` into `folder`, which all ranks share. Rank 0 gets the hindcast, which reads that file."""
+) -> Unopened | None:
+    """Write `forecasts.nc` into `folder`, which all ranks share. Rank 0 gets what `opened` needs to score it."""
     graph, evaluate = prepared.graph, settings.evaluate
     runs = [forecaster.run for forecaster in forecasters]
     basin = settings.basin.model_copy(update={"window": runs[0].window})
@@ -92,37 +99,56 @@ def hindcast(
             bar.update(len(mixed.point))
     has_band, has_one_rain = (votes > 0 for votes in group.sum([has_band, has_one_rain]))
     if group.rank != 0:
-        yield None
-        return
+        return None
 
     places = forecasters[0].places
     origin = Origin(
         gauge_ids=sites_of(graph, places).id,
         simulated=prepared.index.simulated or any(run.checkpoint.simulated for run in runs),
-        caveat=_caveat(settings, runs[0], has_band and has_one_rain),
+        caveat=_caveat(settings, forecasters, has_band and has_one_rain),
         weights="; ".join(run.label for run in runs),
         places=len(places),
     )
     shape = (len(origin.gauge_ids), future, 1 + len(QUANTILES) if has_band else 1)
     blocks = _read_back([_part(folder, rank) for rank in range(group.size)], shape)
     write_forecasts(folder / FORECASTS, issue_steps, prepared.index.step_s, blocks, origin)
+    return with_observations(basin, evaluate.period, prepared, issue_steps, origin, places, left_out)
+
+
+def with_observations(
+    basin: Basin,
+    period: PeriodName,
+    prepared: Prepared,
+    issue_steps: np.ndarray,
+    origin: Origin,
+    places: Places,
+    left_out: int,
+) -> Unopened:
+    discharge, step_s = visible_discharge(prepared, basin, period), prepared.index.step_s
     rows = issue_steps - prepared.steps.start
+    in_training = discharge[period_rows(prepared, basin, "train")]
+    return functools.partial(
+        Hindcast,
+        issue_steps=issue_steps,
+        step_s=step_s,
+        gauge_ids=origin.gauge_ids,
+        persistence=with_no_record(persistence(discharge[: rows[-1] + 1], step_s)[rows], places),
+        observed=with_no_record(discharge[rows[0] + 1 : rows[-1] + basin.window.future + 1], places),
+        left_out=left_out,
+        simulated=origin.simulated,
+        weights=origin.weights,
+        caveat=origin.caveat,
+        floods=_flood_thresholds(prepared.graph.gauges.flood_m3s, in_training, places),
+        places=len(places),
+    )
+
+
+@contextlib.contextmanager
+def opened(folder: Path, unopened: Unopened | None) -> Iterator[Hindcast]:
+    """The hindcast, which reads the folder's `forecasts.nc` as it is scored."""
+    assert unopened is not None, "only rank 0 scores"
     with open_forecasts(folder / FORECASTS) as (point, quantiles):
-        yield Hindcast(
-            issue_steps=issue_steps,
-            step_s=prepared.index.step_s,
-            gauge_ids=origin.gauge_ids,
-            forecast=point,
-            persistence=with_no_record(persistence(discharge[: rows[-1] + 1], prepared.index.step_s)[rows], places),
-            observed=with_no_record(discharge[rows[0] + 1 : rows[-1] + future + 1], places),
-            left_out=left_out,
-            simulated=origin.simulated,
-            weights=origin.weights,
-            quantiles=quantiles,
-            caveat=origin.caveat,
-            floods=_flood_thresholds(graph.gauges.flood_m3s, discharge[period_rows(prepared, basin, "train")], places),
-            places=len(places),
-        )
+        yield unopened(forecast=point, quantiles=quantiles)
 
 
 def _issue_steps(
@@ -133,12 +159,7 @@ def _issue_steps(
     channels = [name for forecaster in forecasters for name in forecaster.run.channels]
     steps, left_out = prepared.issue_steps(basin, period, channels)
     complete = np.all([prepared.index.summaries[name]["complete"] for name in channels], 0)
-    usable = np.ones(len(steps), bool)
-    for forecaster in forecasters:
-        layout = forecaster.layout
-        holes_so_far = np.concatenate([[0], np.cumsum(holes(complete, layout))])
-        first_rows = (layout.first_step(layout.sample_of(steps)) - prepared.steps.start).clip(0)
-        usable &= holes_so_far[steps - prepared.steps.start] == holes_so_far[first_rows]
+    usable = np.all([reads_no_hole(steps, complete, prepared.steps.start, own.layout) for own in forecasters], 0)
     if not usable.any():
         most = max(forecaster.layout.steps for forecaster in forecasters)
         raise InputError(
@@ -181,7 +202,19 @@ def _flood_thresholds(stated_m3s: np.ndarray | None, training: np.ndarray, place
     return FloodThresholds(np.where(stated, stated_m3s, usual).astype(training.dtype), stated)
 
 
-def _caveat(settings: Settings, run: TrainedRun, band_has_one_rain: bool) -> str:
+def seen_in_training(settings: Settings, runs: list[TrainedRun], gauges: GaugeSites) -> np.ndarray:
+    """(gauges,): whether the weights learned from that catchment in the scored period, under another basin's name."""
+    seen = [
+        entry
+        for run in runs
+        for entry in run.checkpoint.seen
+        if run.is_applied or entry["basin"] != run.checkpoint.basin.name
+    ]
+    return was_seen(seen, gauges, getattr(settings.basin.periods, settings.evaluate.period))
+
+
+def _caveat(settings: Settings, forecasters: list[Forecaster], band_has_one_rain: bool) -> str:
+    runs, gauges = [forecaster.run for forecaster in forecasters], forecasters[0].ready.graph.gauges
     evaluate = settings.evaluate
     rain = {
         "observed": "the observed forcing stands in for its forecast",
@@ -193,6 +226,13 @@ def _caveat(settings: Settings, run: TrainedRun, band_has_one_rain: bool) -> str
         sentences.append(f"The forecast rain has noise of {evaluate.rain_noise_mm:g} mm a step.")
     if band_has_one_rain:
         sentences.append("With one rain member, the band excludes the rain forecast's error.")
-    if hidden := [*run.withheld, *evaluate.hide]:
-        sentences.append(f"The model had no observations from {', '.join(hidden)}; persistence had.")
-    return " ".join(sentences)
+    is_hidden = gauge_mask(gauges.id, evaluate.hide, "evaluate.hide") | np.isin(gauges.id, forecasters[0].withheld)
+    if is_hidden.any():
+        hidden = "any gauge" if is_hidden.all() and len(gauges.id) > 1 else listed(gauges.id[is_hidden].tolist())
+        sentences.append(f"The model had no observations from {hidden}; persistence had.")
+    if (is_seen := seen_in_training(settings, runs, gauges)).any():
+        sentences.append(
+            f"The weights were trained on this period at {listed(gauges.id[is_seen].tolist())}, so those scores "
+            "flatter them."
+        )
+    return " ".join([*sentences, *runs[0].remarks])

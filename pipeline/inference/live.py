@@ -16,16 +16,17 @@ from pipeline.conf.runoff import CHANNELS, WEATHER
 from pipeline.conf.settings import ForecastSettings
 from pipeline.data.climate import usual_values
 from pipeline.data.cutter import Cutter
-from pipeline.data.discharge import STALE_HOURS, STALE_STEPS, without_gauges
+from pipeline.data.discharge import STALE_HOURS, STALE_STEPS, gauge_mask, without_gauges
 from pipeline.errors import InputError
 from pipeline.forcing.rain_forecast import RainForecasts
 from pipeline.forcing.runoff.model import RunoffModel
+from pipeline.inference.applied import runs_for
 from pipeline.inference.distribution import Forecasts, mixture
 from pipeline.inference.forecaster import Forecaster, forecasters_of, know_the_river
 from pipeline.inference.netcdf import Origin
 from pipeline.inference.places import Places, Sites, sites_of, with_no_record
 from pipeline.inference.recent import RecentFiles, require_read_alike
-from pipeline.inference.runs import load_runs, require_same_data
+from pipeline.inference.runs import require_same_data
 from pipeline.inference.scenario import Weather, cutters_under_rain, history_steps, needs_runoff_ahead, under_rain
 from pipeline.inference.warm_state import WarmState, given_state, newest_state
 from pipeline.sources.gauges import read_flood_levels
@@ -61,7 +62,7 @@ def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.d
     basin = settings.basin
     graph = read_graph(settings.basin_folder / GRAPH)
     footprint = read_footprint(settings.basin_folder / GRAPH)
-    runs = load_runs(settings, graph)
+    runs = runs_for(settings, graph)
     trained_on = runs[0].checkpoint.basin
     require_read_alike(basin, trained_on, typed_keys)
     step = _issue_step(settings, trained_on.months)
@@ -79,7 +80,8 @@ def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.d
     uses_runoff = CHANNELS[0] in channels
     weather_names = [name for name in trained_on.forcing if uses_runoff and name in WEATHER]
     names = [name for name in basin.channels | trained_on.channels if name in channels or name in weather_names]
-    notes: list[str] = []
+    notes = list(runs[0].remarks)
+    hidden = graph.gauges.id[gauge_mask(graph.gauges.id, settings.evaluate.hide, "evaluate.hide")].tolist()
     runoff = warm_state = None
     with contextlib.ExitStack() as stack:
         files = RecentFiles(basin, graph, footprint, step, stack)
@@ -87,9 +89,9 @@ def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.d
         for forecaster in forecasters:
             for name in [name for name in names if name in forecaster.run.channels]:
                 files.require_whole(name, values[name][:history], step, trained_on.window.past, forecaster.layout)
-        recent = files.discharge(steps, settings.evaluate.hide, notes)
+        recent = files.discharge(steps, hidden, notes)
         discharge = without_gauges(recent, graph.gauges.id, settings.evaluate.hide, "evaluate.hide")
-        notes += _fresh_observations(settings, graph.gauges.id, discharge[1:history])
+        notes += _fresh_observations(settings, graph.gauges.id, hidden, discharge[1:history])
 
         rain = _rain_ahead(settings, graph, footprint, forecasters, values["rain"][history:], step, notes)
         for name in names[1:]:
@@ -165,14 +167,19 @@ def _issue_step(settings: ForecastSettings, months: tuple[int, int] | None) -> i
     return step
 
 
-def _fresh_observations(settings: ForecastSettings, ids: np.ndarray, discharge: np.ndarray) -> list[str]:
+def _fresh_observations(
+    settings: ForecastSettings, ids: np.ndarray, hidden: list[str], discharge: np.ndarray
+) -> list[str]:
+    source = settings.basin.discharge
+    if source is None:
+        return ["The basin has no record of discharge, so this forecast rests on the weather alone."]
     step_h = settings.basin.step_s / 3600
     most_h = settings.max_age_hours or max(STALE_HOURS, STALE_STEPS * step_h)
     is_stale = np.isnan(discharge[-1 - int(most_h / step_h) :]).all(0)
-    if is_stale.all() and not set(ids) <= set(settings.evaluate.hide):
+    if is_stale.all() and not set(ids) <= {*hidden, *source.no_record}:
         raise InputError(
-            f"{settings.basin.discharge.file}: stale observations: no gauge has a value within {most_h:g} h before the "
-            "issue time; to forecast anyway, raise max_age_hours, or list all gauges in evaluate.hide"
+            f"{source.file}: stale observations: no gauge has a value within {most_h:g} h before the "
+            "issue time; to forecast anyway, raise max_age_hours, or add evaluate.hide=all"
         )
     return [f"No observation within {most_h:g} h from {', '.join(ids[is_stale])}."] if is_stale.any() else []
 

@@ -11,7 +11,6 @@ from pipeline.conf.clock import label, period_steps
 from pipeline.conf.periods import PERIOD_NAMES, PeriodName
 from pipeline.forcing.screen import Supply
 from pipeline.sources.ids import MOST_LISTED
-from pipeline.sources.ids import listed as listed
 from pipeline.terrain.graph import BasinGraph
 
 

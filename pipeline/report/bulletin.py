@@ -5,15 +5,17 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
+import xarray as xr
 from matplotlib import dates
 from matplotlib.figure import Figure
 
 from models import QUANTILES
 from pipeline.conf.clock import label, times
+from pipeline.data.region import region_ids
 from pipeline.files import all_or_none, atomic, write_csv
 from pipeline.inference import warm_state
 from pipeline.inference.live import LiveForecast
-from pipeline.inference.netcdf import DISCHARGE, forecast_dataset, write_dataset
+from pipeline.inference.netcdf import DISCHARGE, Origin, forecast_dataset, write_dataset
 from pipeline.inference.places import PLACES
 from pipeline.report.headline import placed
 from pipeline.report.river_files import RIVER_GPKG, RIVER_NC, write_river
@@ -24,14 +26,10 @@ MOST_PANELS = 60
 def write_bulletin(live: LiveForecast) -> str:
     folder = live.folder
     table = _table(live)
-    data = forecast_dataset(np.array([live.issue_step]), live.step_s, live.forecasts).assign(
-        flood_threshold=("gauge", live.flood_m3s, DISCHARGE),
-        flood_chance=(("issue_time", "gauge", "lead"), live.flood_chance[None], {"units": "1"}),
-    )
     names = ["forecast.nc", "forecast.csv", "forecast.png"]
     notes = live.notes
     with all_or_none(folder) as hidden:
-        write_dataset(hidden / "forecast.nc", data.assign_attrs(title="A forecast"), live.origin)
+        write_dataset(hidden / "forecast.nc", _dataset(live), live.origin)
         write_csv(hidden / "forecast.csv", table.assign(data="simulated") if live.origin.simulated else table)
         _draw(hidden / "forecast.png", live)
         if live.river is not None:
@@ -56,6 +54,32 @@ def write_bulletin(live: LiveForecast) -> str:
         peaks = peaks.assign(flood_m3s=live.flood_m3s, highest_flood_chance=live.flood_chance.max(1).round(2))
     listing = peaks.to_string(index=False, na_rep="", float_format="%.4g")
     return "\n".join([_title(live), listing, *notes, f"wrote {written} to {folder}"])
+
+
+def write_region_bulletin(folder: Path, by_basin: dict[str, LiveForecast]) -> str:
+    """The basins' forecasts side by side. Each has its picture and its river in a folder of its own."""
+    issued = list(by_basin.values())
+    ids = region_ids(list(by_basin), [live.sites.id for live in issued])
+    tables = [
+        _table(live).assign(gauge=own_ids.repeat(live.forecasts.point.shape[2]), basin=name)
+        for (name, live), own_ids in zip(by_basin.items(), ids, strict=True)
+    ]
+    notes = " ".join(f"{name}: {live.origin.caveat}" for name, live in by_basin.items() if live.notes)
+    simulated = any(live.origin.simulated for live in issued)
+    origin = Origin(np.concatenate(ids), simulated, notes, issued[0].origin.weights)
+    table = pd.concat(tables, ignore_index=True)
+    with all_or_none(folder) as hidden:
+        write_dataset(hidden / "forecast.nc", xr.concat(map(_dataset, issued), "gauge"), origin)
+        write_csv(hidden / "forecast.csv", table.assign(data="simulated") if simulated else table)
+    return f"wrote forecast.nc and forecast.csv for all basins to {folder}"
+
+
+def _dataset(live: LiveForecast) -> xr.Dataset:
+    data = forecast_dataset(np.array([live.issue_step]), live.step_s, live.forecasts).assign(
+        flood_threshold=("gauge", live.flood_m3s, DISCHARGE),
+        flood_chance=(("issue_time", "gauge", "lead"), live.flood_chance[None], {"units": "1"}),
+    )
+    return data.assign_attrs(title="A forecast")
 
 
 def _title(live: LiveForecast) -> str:

@@ -93,6 +93,9 @@ def _require_current(run: Run, prepared: Prepared) -> None:
 
 def headline(comparison: Comparison) -> str:
     table = comparison.table[comparison.table.gauge == MEDIAN]
+    if comparison.period == "val":  # settings are chosen here, so the best come first
+        mean_nse = table[table.regime == "all"].groupby("run").nse.mean()
+        table = table.sort_values("run", key=lambda runs: -runs.map(mean_nse), kind="stable")
     leads, parts = headline_leads(table.lead.max(), comparison.series.step_s), []
     for regime, metric, title in (
         ("all", "nse", "NSE"),

@@ -33,6 +33,18 @@ def headline(cast: Hindcast, by_lead: pd.DataFrame, summary: pd.DataFrame) -> st
     return "\n".join([*lines, cast.caveat])
 
 
+def by_group(scores: pd.DataFrame, group: pd.Series, step_s: int, simulated: bool) -> str:
+    """For pooled scores, whose rows each belong to a basin or a fold."""
+    leads = headline_leads(scores.lead.max(), step_s)
+    pooled = scores.assign(group=f"all {scores.gauge.nunique()} gauges")
+    is_listed = 1 < group.nunique() <= MOST_GAUGES
+    rows = pd.concat([scores.assign(group=group), pooled]) if is_listed else pooled
+    medians = rows[rows.lead.isin(leads)].groupby(["group", "lead"], sort=False)[["nse", "persistence_nse"]].median()
+    cells = (medians.nse.map("{:.3f}".format) + medians.persistence_nse.map(" ({:.3f})".format)).unstack(sort=False)
+    title = f"Median NSE by lead, with persistence in brackets{', on SIMULATED data' if simulated else ''}"
+    return f"{title}\n{cells.rename(columns=leads).rename_axis(index=None, columns=None).to_string()}"
+
+
 def placed(listing: pd.DataFrame) -> str:
     """From `Places.listing`. The area shows at a glance whether a place is on the river that was meant."""
     shown = listing[["id", "area_km2", "moved_km", "gauge_below"]].rename(columns={"id": "place"})

@@ -85,7 +85,7 @@ def write_report(
 
     caveat = cast.caveat + " Expect a live forecast to score lower." * (settings.evaluate.rain == "observed")
     variant = f" ({settings.evaluate.subfolder})" * bool(settings.evaluate.subfolder)
-    is_trained_here = run.path.parent == settings.run_folder
+    is_trained_here = not run.is_applied
     page = Page(
         f"{basin.name}: river forecasts by {settings.run_folder.name}{variant}",
         period_line(series, period, len(cast.issue_steps)),

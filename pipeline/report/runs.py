@@ -15,7 +15,7 @@ from pipeline.conf.load import flattened
 from pipeline.conf.periods import PeriodName
 from pipeline.conf.schema import nearest
 from pipeline.conf.settings import CompareSettings, Evaluate
-from pipeline.data.checkpoint import BEST, FREE_ON_RESUME, load_checkpoint
+from pipeline.data.checkpoint import APPLIED, BEST, FREE_ON_RESUME, load_checkpoint
 from pipeline.errors import InputError, reading
 from pipeline.inference.netcdf import FORMAT_VERSION, STAMPS
 from pipeline.store.layout import require_known_format
@@ -93,11 +93,14 @@ def _stem(group: list[Run]) -> str:
 
 
 def _open(folder: Path, name: str) -> Run:
-    path, own = folder / "forecasts.nc", folder if (folder / BEST).exists() else folder.parent
+    path, own = (
+        folder / "forecasts.nc",
+        folder if folder.parent.name == "runs" or (folder / BEST).exists() else folder.parent,
+    )
     with reading(path, "forecasts", ValueError, KeyError):
         file = xr.open_dataset(path, engine="netcdf4", cache=False)
         require_known_format(path, file.attrs["format_version"], FORMAT_VERSION)
-    checkpoint = load_checkpoint(own / BEST)
+    checkpoint = load_checkpoint(folder / APPLIED if (folder / APPLIED).exists() else own / BEST)
     # Raw files may have moved between two seeds; the fingerprints say whether they changed.
     config = flattened({key: value for key, value in checkpoint.config.items() if key != "basin"})
     basin = checkpoint.config["basin"]

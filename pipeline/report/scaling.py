@@ -103,7 +103,7 @@ def _page(settings: ScalingSettings, table: pd.DataFrame, unit: str) -> str:
     notes += [
         f"- The run on {row.gpus} failed; see `{row.log}`" for row in table.itertuples() if row.status == "failed"
     ]
-    title = f"# Scaling of {settings.model.name} on {settings.basin.name}{simulated}"
+    title = f"# Scaling of {settings.model.name} on {settings.basin_name}{simulated}"
     picture = "![Throughput and the parts of a step](scaling.png)"
     return "\n\n".join([title, verdict, _markdown(table, unit), picture, method, "\n".join(notes)]) + "\n"
 

@@ -24,6 +24,15 @@ def checksums(values: np.ndarray) -> np.ndarray:
     return np.array([zlib.crc32(row) for row in np.ascontiguousarray(values, "<f4")], np.uint32)
 
 
+def summary_of(values: np.ndarray, filled: np.ndarray) -> np.ndarray:
+    summary = np.zeros(len(values), SUMMARY)
+    summary["low"], summary["high"] = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
+    summary["crc"], summary["complete"] = checksums(values), ~np.isnan(values).any(1)
+    summary["filled"] = filled.any(1)
+    summary["interpolated"] = (filled == INTERPOLATED).any(1)
+    return summary
+
+
 def write_shard(
     path: Path,
     steps: range,
@@ -34,11 +43,6 @@ def write_shard(
     record: range,
     state: dict[str, np.ndarray] | None = None,
 ) -> None:
-    summary = np.zeros(len(steps), SUMMARY)
-    summary["low"], summary["high"] = np.fmin.reduce(values, 1), np.fmax.reduce(values, 1)
-    summary["crc"], summary["complete"] = checksums(values), ~np.isnan(values).any(1)
-    summary["filled"] = filled.any(1)
-    summary["interpolated"] = (filled == INTERPOLATED).any(1)
     with hdf5.create(path) as file:
         file.attrs.update(first_step=steps.start, step_s=step_s, units=units, record=(record.start, record.stop))
         chunks = (min(64, len(steps)), values.shape[1])
@@ -46,7 +50,7 @@ def write_shard(
             file.create_dataset(
                 name, data=array, chunks=chunks, compression="gzip", compression_opts=1, fletcher32=True
             )
-        hdf5.put(file, "summary", summary)
+        hdf5.put(file, "summary", summary_of(values, filled))
         for name, array in (state or {}).items():
             hdf5.put(file, f"state/{name}", array)
 

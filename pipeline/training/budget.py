@@ -2,8 +2,6 @@
 
 import math
 
-import numpy as np
-
 from pipeline.conf.learning import Train
 from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
@@ -19,11 +17,14 @@ LEAST_STEPS = 20
 MOST_STEPS = 1000
 
 
-def settle_batch(settings: Settings, gauges: int, ranks: int, stored: int | None = None) -> Settings:
-    """The given batch, else the one that the run began with, else a default that suits the basin and the ranks."""
+def settle_batch(settings: Settings, gauges: int, parts: int, ranks: int, stored: int | None = None) -> Settings:
+    """The given batch, else the one that the run began with, else a default that suits the basin and the ranks.
+
+    Samples are drawn from so many `parts`, of which the largest has so many `gauges`.
+    """
     least = USUAL_BATCH
     if settings.train.epoch_steps == "auto":
-        least = min(MOST_AUTO_BATCH, math.ceil(SERIES_PER_BATCH / gauges))
+        least = MOST_AUTO_BATCH if parts > 1 else min(MOST_AUTO_BATCH, math.ceil(SERIES_PER_BATCH / gauges))
     per_rank = PAPER_BATCH_PER_RANK if settings.recipe == "paper" else math.ceil(least / ranks)
     batch = settings.train.batch or stored or ranks * per_rank
     if batch == stored and batch % ranks:
@@ -40,9 +41,8 @@ def settle_batch(settings: Settings, gauges: int, ranks: int, stored: int | None
     return settings.model_copy(update={"train": settings.train.model_copy(update={"batch": batch})})
 
 
-def steps_per_epoch(train: Train, discharge: np.ndarray) -> int | None:
-    """The most steps in an epoch. `discharge` (steps, gauges) is the training period's."""
+def steps_per_epoch(train: Train, observations: int) -> int | None:
+    """The most steps in an epoch, for so many observations in the training period."""
     if train.epoch_steps != "auto":
         return train.epoch_steps
-    observations = np.count_nonzero(~np.isnan(discharge))
     return min(MOST_STEPS, max(LEAST_STEPS, round(STEPS_PER_ROOT * observations**0.25)))

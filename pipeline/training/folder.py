@@ -3,12 +3,14 @@
 import contextlib
 from collections.abc import Iterator
 from pathlib import Path
+from typing import Any
 
 import pandas as pd
 import yaml
 
 from hpc.console import say
 from hpc.lock import FolderLock
+from pipeline.conf.saved import CONFIG
 from pipeline.data.checkpoint import (
     BEST,
     FORMAT_VERSION,
@@ -61,14 +63,13 @@ class RunFolder:
             raise InputError(f"{faults[0]}. No earlier checkpoint is whole; choose another run= or delete the folder")
         return None
 
-    def bring_in_line(self, checkpoint: Checkpoint, is_extended: bool) -> None:
+    def bring_in_line(self, checkpoint: Checkpoint, config: dict[str, Any], is_extended: bool) -> None:
         """Make the other files agree with the checkpoint that the run starts or goes on from, maybe to more epochs."""
         progress = Progress(**checkpoint.progress)
         has_begun = bool(progress.history or progress.step)
         remove_partials(self.path)
-        if not has_begun or is_extended or not (self.path / "config.yaml").exists():
-            config = {"format_version": FORMAT_VERSION} | checkpoint.config
-            write_text(self.path / "config.yaml", yaml.safe_dump(config, sort_keys=False))
+        if not has_begun or is_extended or not (self.path / CONFIG).exists():
+            write_text(self.path / CONFIG, yaml.safe_dump({"format_version": FORMAT_VERSION} | config, sort_keys=False))
         if self._last_is_damaged:
             save_checkpoint(self.path / LAST, checkpoint)
         if progress.history:

@@ -7,105 +7,163 @@ import torch
 from torch import Tensor
 
 from hpc.group import Group
+from models.contract import Model
 from models.finding import blamed_on, model_class
-from models.interface import Error, TrainingData
+from models.interface import TrainingData
 from models.settings import ModelError
-from pipeline.conf.clock import period_ranges, season_steps
+from pipeline.conf.clock import season_steps
 from pipeline.conf.settings import Settings
 from pipeline.data.checkpoint import Checkpoint
-from pipeline.data.discharge import imputed, visible_discharge
+from pipeline.data.discharge import visible_discharge
+from pipeline.data.fitting import TrainingRecord, fit_scalers
 from pipeline.data.network import network_of
 from pipeline.data.ready_model import ReadyModel, build_ready
+from pipeline.data.region import require_same_meaning, with_own_gauges
 from pipeline.data.sampler import LaneSampler
-from pipeline.data.scaler import Scaler, fit_discharge_scale, fit_scaler
-from pipeline.data.training_data import (
-    IssueTimes,
-    attributes_fingerprint,
-    data_fingerprint,
-    issue_times,
-    training_fingerprint,
-)
+from pipeline.data.scaler import Scaler
+from pipeline.data.training_data import attributes_fingerprint, data_fingerprint, training_fingerprint
 from pipeline.errors import InputError, about_model
 from pipeline.store.prepared import Prepared
-from pipeline.training import losses
-from pipeline.training.budget import steps_per_epoch
+from pipeline.training.budget import settle_batch, steps_per_epoch
+from pipeline.training.parts import Part, part_and_step, parts_of, samples_of
+from pipeline.training.transfer import inherited_scaler
+
+
+@dataclass(frozen=True)
+class BasinPlan:
+    settings: Settings  # of this basin alone
+    prepared: Prepared
+    scaler: Scaler
+    data_fingerprint: str
+    training_fingerprint: str
+    attributes_fingerprint: str
 
 
 @dataclass(frozen=True)
 class Plan:
     settings: Settings  # with train.batch settled
-    prepared: Prepared
-    ready: ReadyModel
-    error: Error
+    basins: list[BasinPlan]
+    parts: list[Part]  # a sample is one of them at one time
     sampler: LaneSampler
-    times: IssueTimes
-    train_discharge: np.ndarray  # (steps, gauges) what training may see, NaN elsewhere
-    val_discharge: np.ndarray
-    data_fingerprint: str
-    training_fingerprint: str
-    attributes_fingerprint: str
+    val_samples: np.ndarray
+    source: Checkpoint | None  # the weights to start from
+
+    @property
+    def model(self) -> Model:
+        return self.parts[0].ready.model
+
+    @property
+    def simulated(self) -> bool:
+        return any(basin.prepared.index.simulated for basin in self.basins)
+
+    @property
+    def remarks(self) -> list[str]:
+        return list(dict.fromkeys(text for own in self.basins for text in own.prepared.remarks(own.settings.basin)))
 
     def target_counts(self, samples: np.ndarray) -> np.ndarray:
         """How many targets each training sample has."""
-        layout, train_steps = self.ready.layout, self.times.train
-        observed_so_far = np.cumsum((~np.isnan(self.train_discharge)).sum(1))
-        issued = samples[..., None] + layout.issue_offsets(thinned=True)
-        rows = issued.clip(train_steps[0], train_steps[-1]) - self.prepared.steps.start
-        in_horizon = observed_so_far[rows + layout.future] - observed_so_far[rows]
-        return (in_horizon * np.isin(issued, train_steps)).sum(-1)
+        part, step = part_and_step(samples)
+        counts = np.zeros(samples.shape, int)
+        for number in np.unique(part):
+            counts[part == number] = self.parts[number].target_counts(step[part == number])
+        return counts
 
 
-def make_plan(settings: Settings, prepared: Prepared, group: Group, earlier: Checkpoint | None = None) -> Plan:
-    """A new run is fitted on rank 0. One that goes on from `earlier` keeps what was fitted then."""
-    basin, train, gauges = settings.basin, settings.train, prepared.graph.gauges
-    channels = settings.channel_names
-    prepared.issue_steps(basin, "train", channels)  # it names a channel or a period that cannot be used
-    train_discharge = visible_discharge(prepared, basin, "train", train.withhold)
-    val_discharge = visible_discharge(prepared, basin, "val", train.withhold)
-    in_training = train_discharge[season_steps(basin, "train") - prepared.steps.start]
-    if np.isnan(in_training).all():
+def make_plan(
+    settings: Settings, prepared: list[Prepared], group: Group, earlier: Checkpoint | None, source: Checkpoint | None
+) -> Plan:
+    """A new run is fitted on rank 0, maybe to start from `source`. One that goes on from `earlier` keeps its fit."""
+    by_basin = with_own_gauges(settings, [files.graph.gauges.id for files in prepared])
+    require_same_meaning([own.basin for own in by_basin])
+    records = [_training_record(own, files) for own, files in zip(by_basin, prepared, strict=True)]
+    if all(np.isnan(record.discharge).all() for record in records):
         raise InputError("basin.periods.train: has no observed discharge to forecast")
-
     if earlier:
-        scaler, fitted = Scaler.from_state(earlier.scalers), earlier.fitted
+        scalers, fitted = [Scaler.from_state(own.scalers) for own in earlier.by_basin()], earlier.fitted
     else:
-        scaler, fitted = group.from_first(lambda: _fit(settings, prepared, in_training))
-    torch.manual_seed(settings.seed)
-    ready = build_ready(settings.model, basin, prepared.graph, scaler, fitted, group.device)
+        scalers, fitted = group.from_first(lambda: _fit(settings, records, source))
 
-    times = issue_times(prepared, basin, train, channels, ready.layout)
-    val_targets = np.unique(times.val[:, None] + np.arange(1, basin.window.future + 1))
-    if np.isnan(val_discharge[val_targets - prepared.steps.start]).all():
+    torch.manual_seed(settings.seed)
+    inflows_ahead = {name: inflow.known_ahead for own in by_basin for name, inflow in own.basin.inflows.items()}
+    first = build_ready(
+        settings.model, by_basin[0].basin, prepared[0].graph, scalers[0], fitted, group.device, inflows_ahead
+    )
+    parts, basins = [], []
+    for own, record, scaler in zip(by_basin, records, scalers, strict=True):
+        parts += parts_of(own, record, scaler, first)
+        basins.append(_basin_plan(own, record.prepared, scaler, first))
+    if settings.region or len(parts) > 1:
+        _require_any_network(settings, first.model)
+
+    val_samples = samples_of([part.val_samples for part in parts])
+    if not len(val_samples):
         raise InputError("basin.periods.val: has no observed discharge to forecast")
-    if train.impute:
-        for steps in period_ranges(basin, "train"):
-            rows = slice(max(0, steps.start - prepared.steps.start), max(0, steps.stop - prepared.steps.start))
-            train_discharge[rows] = imputed(train_discharge[rows], gauges.downstream, gauges.node)
+    if (most := settings.train.val_windows) and len(val_samples) > most:
+        val_samples = val_samples[np.linspace(0, len(val_samples) - 1, most).astype(int)]
+    gauges = max(len(part.ready.graph.gauges.id) for part in parts)
+    settings = settle_batch(settings, gauges, len(parts), group.size, earlier.train.batch if earlier else None)
+    train = settings.train
     assert train.batch is not None
-    most = steps_per_epoch(train, in_training)
-    return Plan(
+    observations = sum(int((~np.isnan(record.discharge)).sum()) for record in records)
+    samples = samples_of([part.train_samples[:: train.stride] for part in parts])
+    sampler = LaneSampler(
+        samples, train.batch, train.order == "random", settings.seed, steps_per_epoch(train, observations)
+    )
+    return Plan(settings, basins, parts, sampler, val_samples, source)
+
+
+def _training_record(settings: Settings, prepared: Prepared) -> TrainingRecord:
+    basin = settings.basin
+    prepared.issue_steps(basin, "train", settings.channel_names)  # it names a channel or a period that cannot be used
+    discharge = visible_discharge(prepared, basin, "train", settings.train.withhold)
+    rows = season_steps(basin, "train") - prepared.steps.start
+    return TrainingRecord(basin, prepared, settings.channel_names, discharge[rows], settings.model.reads_signatures)
+
+
+def _basin_plan(settings: Settings, prepared: Prepared, scaler: Scaler, ready: ReadyModel) -> BasinPlan:
+    basin, train, names = settings.basin, settings.train, scaler.series_names
+    return BasinPlan(
         settings=settings,
         prepared=prepared,
-        ready=ready,
-        error=_error(settings, ready, in_training, group.device),
-        sampler=LaneSampler(times.train[:: train.stride], train.batch, train.order == "random", settings.seed, most),
-        times=times,
-        train_discharge=train_discharge,
-        val_discharge=val_discharge,
-        data_fingerprint=data_fingerprint(prepared, basin, train, channels, ready.layout),
-        training_fingerprint=training_fingerprint(prepared, basin, train, channels),
+        scaler=scaler,
+        data_fingerprint=data_fingerprint(prepared, basin, train, names, ready.layout),
+        training_fingerprint=training_fingerprint(prepared, basin, train, names),
         attributes_fingerprint=attributes_fingerprint(prepared.graph, scaler),
     )
 
 
-def _fit(settings: Settings, prepared: Prepared, in_training: np.ndarray) -> tuple[Scaler, dict[str, Tensor]]:
-    scaler = fit_scaler(settings, prepared, in_training)
-    steps = season_steps(settings.basin, "train")
+def _require_any_network(settings: Settings, model: Model) -> None:
+    cause = "a region" if settings.region else "train.gauges_per_sample"
+    if not model.fits_any_network:
+        raise InputError(
+            f"model={settings.model.name}: has weights that belong to one network, which rules out {cause}"
+        )
+    if settings.speed.cuda_graph:
+        raise InputError(f"speed.cuda_graph: replays a step on one network, which rules out {cause}")
+
+
+def _channels(settings: Settings, records: list[TrainingRecord], inherited: Scaler | None) -> list[str]:
+    """Those of all basins, and those of the source that it can do without. What is known ahead comes first."""
+    names = [name for record in records for name in record.series_names]
+    if absent := sorted(set(settings.model.forcing or ()) - set(names)):
+        raise InputError(f"model.forcing names {', '.join(absent)}, which no basin of the region has")
+    if inherited:
+        names += [name for name in inherited.forcing if name in inherited.optional or records[0].sources(name)]
+    observed = {name for record in records for name, inflow in record.basin.inflows.items() if not inflow.known_ahead}
+    return sorted(dict.fromkeys(names), key=lambda name: name in observed)
+
+
+def _fit(
+    settings: Settings, records: list[TrainingRecord], source: Checkpoint | None
+) -> tuple[list[Scaler], dict[str, Tensor]]:
+    inherited = inherited_scaler(settings, source, [record.basin for record in records])
+    scalers = fit_scalers(records, _channels(settings, records, inherited), settings.train.scaling, inherited)
+    record, prepared = records[0], records[0].prepared  # a model that fits anything is refused on a region
     assert prepared.index.rain_stations is not None
     data = TrainingData(
-        network=network_of(prepared.graph, scaler),
-        discharge=in_training,
-        read_forcing=lambda name: prepared.read_forcing(name, steps),
+        network=network_of(prepared.graph, scalers[0]),
+        discharge=record.discharge,
+        read_forcing=lambda name: prepared.read_forcing(name, record.steps),
         step_s=settings.basin.step_s,
         dam_node=prepared.graph.dams.node,
         rain_stations=prepared.index.rain_stations,
@@ -116,12 +174,4 @@ def _fit(settings: Settings, prepared: Prepared, in_training: np.ndarray) -> tup
             fitted = model_class(settings.model.name).fit(settings.model, data)
         if not isinstance(fitted, dict) or not all(isinstance(value, Tensor) for value in fitted.values()):
             raise ModelError("fit must return a dict of tensors, which the checkpoint can hold")
-    return scaler, fitted
-
-
-def _error(settings: Settings, ready: ReadyModel, in_training: np.ndarray, device: torch.device) -> Error:
-    name = settings.train.loss
-    if name == "nse":
-        by_spread, _ = fit_discharge_scale(in_training, ready.graph.gauges.area_km2, "standard")
-        return losses.nse_error(ready.scaler.discharge, by_spread.span, device)
-    return losses.ON_SCALED_FLOW.get(name) or losses.own_error(name)
+    return scalers, fitted

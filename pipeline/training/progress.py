@@ -5,7 +5,7 @@ from dataclasses import dataclass, field
 
 from pipeline.conf.learning import Train
 
-HISTORY_COLUMNS = ["epoch", "train_loss", "val_loss", "seconds", "windows_per_s"]
+HISTORY_COLUMNS = ["epoch", "train_loss", "val_loss", "seconds", "windows_per_s", "val_nse"]
 WARM_UP_SHARE = 0.03
 
 
@@ -33,7 +33,7 @@ class Progress:
         self.error += loss
         self.seconds += seconds
 
-    def end_epoch(self, targets: int, windows: int, val_loss: float, val_seconds: float) -> None:
+    def end_epoch(self, targets: int, windows: int, val_loss: float, val_nse: float, val_seconds: float) -> None:
         self.history.append(
             {
                 "epoch": len(self.history) + 1,
@@ -41,6 +41,7 @@ class Progress:
                 "val_loss": val_loss,
                 "seconds": self.seconds + val_seconds,
                 "windows_per_s": windows / self.seconds,
+                "val_nse": val_nse,
             }
         )
         self.step = 0

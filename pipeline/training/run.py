@@ -6,10 +6,11 @@ from hpc.group import Group
 from pipeline.conf.load import flattened
 from pipeline.conf.settings import Settings
 from pipeline.data.checkpoint import FREE_ON_RESUME, Checkpoint
+from pipeline.data.region import with_own_gauges
 from pipeline.errors import InputError
 from pipeline.store.prepared import Prepared, open_prepared
-from pipeline.training.budget import settle_batch
 from pipeline.training.plan import Plan, make_plan
+from pipeline.training.transfer import source_of, with_sizes_of
 
 # The keys that make a run what it is, by their beginnings.
 _DEFINING = ("seed", "model.", "train.", "basin.step", "basin.periods.", "basin.months", "basin.window.")
@@ -18,44 +19,59 @@ _DEFINING = ("seed", "model.", "train.", "basin.step", "basin.periods.", "basin.
 def config_of(settings: Settings) -> dict[str, Any]:
     """What `config.yaml` and the checkpoints record."""
     config = settings.model_dump(mode="json", include={"basin", "seed", "recipe", "model", "train"})
-    config["model"]["forcing"] = settings.forcing_names
+    basins = settings.by_basin()
+    config["model"]["forcing"] = list(dict.fromkeys(name for own in basins for name in own.forcing_names))
+    if settings.region:
+        config["basin"] = {"name": settings.basin_name, "basins": [own.basin.model_dump(mode="json") for own in basins]}
     return config
 
 
-def prepared_for(settings: Settings) -> Prepared:
-    prepared = open_prepared(settings.basin_folder)
-    prepared.require_matching(settings.basin)
-    return prepared
+def prepared_for(settings: Settings) -> list[Prepared]:
+    """The files of the basin, or of each basin of the region."""
+    opened = []
+    for own in settings.by_basin():
+        opened.append(open_prepared(own.basin_folder))
+        opened[-1].require_matching(own.basin)
+    return opened
 
 
-def settle_run(settings: Settings, gauges: int, ranks: int, earlier: Checkpoint | None) -> Settings:
-    """The settings with their batch settled. They must be those of `earlier`, if the run has begun."""
-    if earlier is None:
-        return settle_batch(settings, gauges, ranks)
-    settings = settle_batch(settings, gauges, ranks, earlier.train.batch)
-    was, now = flattened(earlier.config), flattened(config_of(settings))
-    defining = [
-        key
-        for key in was
-        if key in now and (key.startswith(_DEFINING) or key.endswith(".known_ahead")) and key not in FREE_ON_RESUME
-    ]
+def require_same_run(settings: Settings, by_basin: list[Settings], earlier: Checkpoint, ignored: str = "") -> None:
+    """The settings must be those that the run began with. `ignored` is a key that cannot be compared yet."""
+    stored = earlier.by_basin()
+    was_named, is_named = ([own.basin.name for own in basins] for basins in (stored, by_basin))
+    if (settings.region or earlier.region) and was_named != is_named:
+        raise _another_run(settings, f"its basins were {', '.join(was_named)}")
+    free = {*FREE_ON_RESUME, ignored}
     if settings.train.epochs > earlier.train.epochs:
-        defining.remove("train.epochs")
-    if differences := [f"{key} was {was[key]}, is {now[key]}" for key in defining if was[key] != now[key]]:
-        raise _another_run(settings, "; ".join(differences))
-    return settings
+        free.add("train.epochs")
+    if settings.train.batch is None:  # it keeps its own
+        free.add("train.batch")
+    for checkpoint, own in zip(stored, by_basin, strict=True):
+        was, now = flattened(checkpoint.config), flattened(config_of(own))
+        defining = [key for key in was if key in now and (key.startswith(_DEFINING) or key.endswith(".known_ahead"))]
+        changed = [key for key in defining if key not in free and was[key] != now[key]]
+        if changed:
+            raise _another_run(settings, "; ".join(f"{key} was {was[key]}, is {now[key]}" for key in changed))
 
 
-def plan_run(settings: Settings, prepared: Prepared, group: Group, earlier: Checkpoint | None) -> Plan:
+def plan_run(settings: Settings, prepared: list[Prepared], group: Group, earlier: Checkpoint | None) -> Plan:
     """The plan for a new run, or for going on with `earlier` on the same graph and data."""
-    settings = settle_run(settings, len(prepared.graph.gauges.id), group.size, earlier)
-    if earlier and earlier.graph_fingerprint != prepared.graph.fingerprint:
+    if settings.weights:
+        raise InputError("weights: is for evaluate and forecast; to train on from them, give train.start_from")
+    if earlier is None:
+        source = source_of(settings, prepared)
+        return make_plan(with_sizes_of(source, settings), prepared, group, None, source)
+    settings = with_sizes_of(earlier, settings)
+    require_same_run(settings, with_own_gauges(settings, [files.graph.gauges.id for files in prepared]), earlier)
+    stored = earlier.by_basin()
+    if [own.graph_fingerprint for own in stored] != [files.graph.fingerprint for files in prepared]:
         raise _another_run(settings, "it was trained on another graph")
-    plan = make_plan(settings, prepared, group, earlier)
-    if earlier and earlier.data_fingerprint != plan.data_fingerprint:
-        raise _another_run(settings, "its training or validation data has changed")
-    if earlier and earlier.attributes_fingerprint != plan.attributes_fingerprint:
-        raise _another_run(settings, "the basin's attributes have changed")
+    plan = make_plan(settings, prepared, group, earlier, None)
+    for was, now in zip(stored, plan.basins, strict=True):
+        if was.data_fingerprint != now.data_fingerprint:
+            raise _another_run(settings, "its training or validation data has changed")
+        if was.attributes_fingerprint != now.attributes_fingerprint:
+            raise _another_run(settings, "the basin's attributes have changed")
     return plan
 
 

@@ -1,42 +1,71 @@
 """Fine-tuning: starting from another run's weights."""
 
+from dataclasses import replace
+
 from models.contract import Model
+from pipeline.conf.basin import Basin
 from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.conf.settings import Settings
-from pipeline.data.checkpoint import BEST, Checkpoint, load_checkpoint, require_unseen
+from pipeline.data.checkpoint import Checkpoint, checkpoint_path, load_checkpoint, require_unseen
+from pipeline.data.region import differing_meaning, with_own_gauges
+from pipeline.data.scaler import Scaler
 from pipeline.errors import InputError
-from pipeline.terrain.graph import BasinGraph
+from pipeline.store.prepared import Prepared
 
 
-def source_of(settings: Settings, graph: BasinGraph) -> Checkpoint | None:
+def source_of(settings: Settings, prepared: list[Prepared]) -> Checkpoint | None:
     """The checkpoint to start from. On the same basin, it must not have seen what this run may not."""
     path = settings.train.start_from
     if path is None:
         return None
-    source = load_checkpoint(path / BEST if path.is_dir() else path)
+    source = load_checkpoint(checkpoint_path(path))
     where = f"train.start_from={path}"
-    for key in ("name", *settings.model.SIZES):
-        was = source.config["model"].get(key)
+    for key in ("name", *settings.model.model_fields_set.intersection(settings.model.SIZES)):
+        was = getattr(source.model_settings, key, None)
         if was != getattr(settings.model, key, None):
             raise InputError(f"{where}: has model.{key}={was}; give this run the same")
-    if source.graph_fingerprint == graph.fingerprint or source.basin.name == settings.basin.name:
-        for period in PERIOD_NAMES:
-            require_unseen(source, settings.basin.periods, period, where)
-        if seen := set(settings.train.withhold) - set(source.train.withhold):
-            raise InputError(f"{where}: was trained on gauge {min(seen)}, which train.withhold lists")
+    for own, files in zip(with_own_gauges(settings, [own.graph.gauges.id for own in prepared]), prepared, strict=True):
+        for trained in source.by_basin():
+            if trained.graph_fingerprint != files.graph.fingerprint and trained.basin.name != own.basin.name:
+                continue
+            for period in PERIOD_NAMES:
+                require_unseen(trained, own.basin.periods, period, where)
+            if seen := set(own.train.withhold) - set(trained.train.withhold):
+                raise InputError(f"{where}: was trained on gauge {min(seen)}, which train.withhold lists")
     return source
 
 
-def take_weights(model: Model, graph: BasinGraph, source: Checkpoint) -> str:
+def with_sizes_of(checkpoint: Checkpoint | None, settings: Settings) -> Settings:
+    """A run that is fine-tuned has its source's sizes, without being told."""
+    model = settings.model
+    if checkpoint is None or settings.train.start_from is None or checkpoint.config["model"]["name"] != model.name:
+        return settings
+    unstated = set(model.SIZES).intersection(type(model).model_fields) - model.model_fields_set
+    sizes = {key: getattr(checkpoint.model_settings, key) for key in unstated}
+    return settings.model_copy(update={"model": model.model_copy(update=sizes)})
+
+
+def inherited_scaler(settings: Settings, source: Checkpoint | None, basins: list[Basin]) -> Scaler | None:
+    """The source's scales, as far as they mean the same here. A depth for each step does so only at the same step."""
+    if source is None or source.train.scaling != settings.train.scaling or source.basin.step_s != settings.basin.step_s:
+        return None
+    scaler = Scaler.from_state(source.scalers)
+    differing = differing_meaning([*(own.basin for own in source.by_basin()), *basins])
+    return replace(scaler, forcing={name: scale for name, scale in scaler.forcing.items() if name not in differing})
+
+
+def take_weights(model: Model, prepared: list[Prepared], source: Checkpoint) -> str:
     """Load every weight of the same name and shape, unless it is tied to another network. Returns a line on that."""
-    tied = () if source.graph_fingerprint == graph.fingerprint else tuple(f"{name}." for name in model.tied_weights)
+    is_same_network = [own.graph_fingerprint for own in source.by_basin()] == [
+        own.graph.fingerprint for own in prepared
+    ]
     weights = model.state_dict()
     taken = {
         name: value
         for name, value in model.inherited(source.model).items()
-        if name in weights and weights[name].shape == value.shape and not f"{name}.".startswith(tied)
+        if name in weights and weights[name].shape == value.shape and (is_same_network or not model.is_tied(name))
     }
     model.load_state_dict(taken, strict=False)
-    line = f"took {len(taken)} of {len(weights)} weights from a run on {source.basin.name}"
+    line = f"took {len(taken)} of {len(weights)} weights from a run on {source.trained_on}"
     new = [name for name in weights if name not in taken]
     return f"{line}; new are {', '.join(new)}" if new else line

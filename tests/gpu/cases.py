@@ -23,7 +23,8 @@ def step_and_batch(name, device, speed, sizes, window, samples, **settings):
     schema, network = settings_class(name), random_basin(*sizes)
     model = random_model(schema(**{k: v for k, v in settings.items() if k in schema.model_fields}), network, window)
     batch = replace(on_device(random_batch(model, network, samples), device), network=network.to(device))
-    return OptimiserStep(Objective(model.to(device), losses.squared), Train(), 3, Group(0, 1, device), speed), batch
+    objective = Objective(model.to(device), lambda _: losses.squared)
+    return OptimiserStep(objective, Train(), 3, Group(0, 1, device), speed), batch
 
 
 def small_step(name, device, speed, seed=0, window=SHORT, dropout=0.0):

@@ -66,7 +66,7 @@ def test_a_captured_step_learns_what_an_eager_one_does(name, choice):
         for step in range(8):
             torch.manual_seed(step)
             rolled = batch.map(lambda x, step=step: x.roll(step, 0))
-            result = optimise(rolled, 100 + step, 0.003 / (1 + step), should_stop=step == 6)
+            result = optimise([rolled], 100 + step, 0.003 / (1 + step), should_stop=step == 6)
             assert result.should_stop == (step == 6)
             yield result.losses[0]
 

@@ -10,10 +10,12 @@ import sys
 import time
 from pathlib import Path
 
+import numpy as np
 import pandas as pd
 import psutil
 import pytest
 
+from tests.samples import BRIEF
 from tests.support import QUICK, ROOT, call, losses, need, same_weights, wait_for
 
 pytestmark = pytest.mark.cluster
@@ -110,6 +112,7 @@ def assert_as_undisturbed(job, site, undisturbed):
         ("train_crb_64gpu", "nid[01-16]"),
         ("train_dsmrb_64gpu", "nid[01-16]"),
         ("smoke_2node", "nid[01-02]"),
+        ("train_region", "nid[01-02]"),
         ("evaluate", "nid01"),
         ("preprocess_mpi", "nid01"),
     ],
@@ -241,3 +244,27 @@ def test_a_users_model_trains_and_is_evaluated_on_two_nodes(tiny, capsys, monkey
         (job,) = submit(tiny, capsys, command, *QUICK, "model=slurm_models:Gru", "model.history=7", *TWO_NODES)
         assert job.end() == "COMPLETED", job.text()
     assert (tiny.run("Gru") / "report.html").exists()
+
+
+def test_a_region_on_four_ranks_comes_through_a_requeue_with_the_losses_of_one(region):
+    run = (*BRIEF, "train.epochs=4", "train.epoch_steps=30", "train.batch=4")
+    options = ("--ntasks-per-node=2", "--cpus-per-task=1")
+    job = sbatch(region.root / "log", *options, *region.arguments, *run, "run=r", script="train_region")
+    job.ranks()[0].send_signal(signal.SIGUSR1)
+    assert job.end() == "COMPLETED", job.text()
+    assert job.field("Restarts") == "1" and "4 x cpu" in job.text() and "resuming from step" in job.text()
+    region.call("train", *run, "run=alone")
+    np.testing.assert_allclose(losses(region.run("r")), losses(region.run("alone")), rtol=1e-3)
+
+
+def test_a_cross_validation_and_a_search_run_as_arrays(region, capsys):
+    brief = (*BRIEF, "launcher=slurm", "tasks_per_node=1")
+    jobs = submit(region, capsys, "crossvalidate", *brief, "by=gauge", "folds=2")
+    jobs += submit(
+        region, capsys, "search", *brief, "run=s", "search.train.lr=log:0.001..0.03", "trials=4", "workers=2"
+    )
+    assert ["_" in job.id for job in jobs] == [True] * 4 + [False] + [True] * 2
+    assert [job.end() for job in jobs] == ["COMPLETED"] * 7, jobs[-1].text()
+    assert pd.read_csv(region.folder / "crossvalidation/routed-gauge/scores.csv").nse.count() == 27
+    ranking = pd.read_csv(region.folder / "searches/s/ranking.csv")
+    assert sorted(ranking.run) == [f"s-trial{number}" for number in range(4)] and ranking["train.lr"].is_unique

@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import torch
 
-from models import finding
+from models import SIGNATURES, finding
 from models.interface import Network, Shape
 from pipeline.benchmark.random_case import random_batch
 
@@ -32,9 +32,11 @@ def network_of(downstream, gauge_node, gauge_downstream, to_outlet_km=None, dtyp
         no_flow=-torch.ones(gauges, dtype=dtype),
         flow_unit_m3s=drains_to.sum(1).to(dtype),
         has_record=torch.ones(gauges, dtype=torch.bool),
+        gauge_row=torch.arange(gauges),
         mean_forcing=random(nodes, 3).abs(),
         node_attributes=random(nodes, attributes, 2),
         gauge_attributes=random(gauges, attributes, 2),
+        signatures=random(gauges, SIGNATURES),
     )
 
 

@@ -9,6 +9,7 @@ import xarray as xr
 from models import REGISTRY
 from pipeline.errors import InputError
 from tests.pipeline.preparation.table_basins import BASIN, DAYS, PERIODS, showers, write_basin
+from tests.samples import write_sample
 from tests.support import QUICK, STREAM, call, forecasts
 
 ISSUED = "2020-11-20"
@@ -103,3 +104,11 @@ def test_a_real_basin_runs_from_its_file_to_a_report(real_data, tmp_path, name, 
     (run,) = (tmp_path / name / "runs").iterdir()
     assert forecasts(run).sizes["gauge"] == gauges and np.isfinite(forecasts(run)).all()
     assert (run / "report.html").exists()
+
+
+def test_results_never_overwrite_the_gauge_table(tmp_path):
+    basin = write_sample(tmp_path / "here", ["a", "b"])
+    before = (tmp_path / "here/gauges.csv").read_text()
+    with pytest.raises(InputError, match="would be overwritten"):
+        call("preprocess", f"basin={basin}", f"out={tmp_path}")
+    assert (tmp_path / "here/gauges.csv").read_text() == before

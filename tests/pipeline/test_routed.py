@@ -43,10 +43,10 @@ def test_a_run_whose_batch_the_ranks_cannot_share_names_a_way_on(river):
 
 def test_in_a_trained_model_more_rain_means_more_volume(river):
     trainer = river.trainer(*QUICK, *RIVER, "train.epoch_steps=40", "train.epochs=1")
-    for batch in trainer.batches(0):
-        trainer.step(batch, int(batch.weight.sum()))
+    for (batch,) in trainer.batches(0):
+        trainer.step([batch], int(batch.weight.sum()))
         trainer.progress.add_step(0, 0)
-    model = trainer.plan.ready.model.eval()
+    model = trainer.plan.model.eval()
     no_rain, volumes = model.shape.no_rain, []
     for factor in (0, 0.5, 1, 2, 10):
         forcing = batch.forcing.clone()

@@ -61,12 +61,12 @@ def test_any_sample_is_the_same_from_any_size_of_cache(first_steps, steps, futur
 
 def test_a_window_holds_the_right_steps(shared_tiny):
     trainer = shared_tiny.trainer("model.future_rain=cell")
-    prepared, scaler = trainer.plan.prepared, trainer.plan.ready.scaler
+    prepared, scaler = trainer.plan.basins[0].prepared, trainer.plan.basins[0].scaler
     rain, discharge = prepared.read_forcing("rain", np.array(prepared.steps)), prepared.index.discharge
     samples, real = trainer.plan.sampler.epoch(0)
     rows = samples - prepared.steps.start
     step, lane = np.unravel_index((rain[rows].sum(-1) * rain[rows + 1].sum(-1)).argmax(), rows.shape)
-    batch, now = next(trainer.batches(0, first_step=step)), rows[step, lane]
+    batch, now = next(trainer.batches(0, first_step=step))[0], rows[step, lane]
     for scaled, scale, physical in (
         (batch.forcing[lane, :, :, 0], scaler.forcing["rain"], rain[now - 5 : now + 1]),
         (batch.future_rain[lane], scaler.forcing["rain"], rain[now + 1 : now + 5, prepared.graph.gauges.node]),
@@ -80,15 +80,15 @@ def test_a_window_holds_the_right_steps(shared_tiny):
 
 def test_a_chunks_targets_are_those_that_the_plan_counts_and_outages_hide_only_inputs(shared_stream):
     trainer = shared_stream.trainer(*STREAM, "basin.window.future=17", "model.outages=1", "train.epoch_steps=6")
-    plan, batches = trainer.plan, list(trainer.batches(0))
+    plan, batches = trainer.plan, [batch for (batch,) in trainer.batches(0)]
     samples, real = plan.sampler.epoch(0)
     assert [batch.weight.sum() for batch in batches] == (plan.target_counts(samples) * real).sum(1).tolist()
     assert 0.2 < batches[0].observed.mean() < 0.6
     # What is hidden must not show through: the discharge then stays at its last value.
     assert not batches[0].discharge.diff(dim=1)[batches[0].observed[:, 1:] == 0].any()
-    row = samples[0, 4] - 8 + 2 * 3 - plan.prepared.steps.start  # its fourth issue time
-    physical = plan.ready.scaler.discharge.invert(batches[0].target[4, 3].T.numpy())
-    np.testing.assert_allclose(physical, plan.prepared.index.discharge[row + 1 : row + 18], rtol=1e-4)
+    row = samples[0, 4] - 8 + 2 * 3 - plan.basins[0].prepared.steps.start  # its fourth issue time
+    physical = plan.basins[0].scaler.discharge.invert(batches[0].target[4, 3].T.numpy())
+    np.testing.assert_allclose(physical, plan.basins[0].prepared.index.discharge[row + 1 : row + 18], rtol=1e-4)
 
 
 def test_a_rank_reads_only_its_own_chunk_and_only_as_it_goes(shared_tiny, monkeypatch):
@@ -105,7 +105,7 @@ def test_a_rank_reads_only_its_own_chunk_and_only_as_it_goes(shared_tiny, monkey
 
 
 def test_the_next_batch_is_cut_while_this_one_is_in_use_and_its_fault_reaches_the_caller(shared_tiny):
-    batch, asked = next(shared_tiny.trainer().batches(0)), []
+    batch, asked = next(shared_tiny.trainer().batches(0))[0], []
 
     def cut(item):
         asked.append(1 / item)

@@ -4,8 +4,9 @@ from hypothesis import given
 from hypothesis import strategies as st
 
 from pipeline.data.discharge import carried_forward, imputed
+from pipeline.data.fitting import fit_discharge_scale
 from pipeline.data.sampler import LaneSampler
-from pipeline.data.scaler import Scale, fit_discharge_scale
+from pipeline.data.scaler import Scale
 
 nan = np.nan
 
@@ -40,7 +41,7 @@ def test_scaling_is_log1p_then_min_max():
 
 
 def test_constant_and_empty_gauges_get_a_usable_scale():
-    scale, mean = fit_discharge_scale(np.array([[5, nan], [5, nan]]), np.array([10, 30]), "log")
+    scale, mean = fit_discharge_scale(np.array([[5, 5], [nan, nan]]), np.array([10, 30]), "log")
     assert mean.tolist() == [5, 15]
     assert scale.apply(np.array([5, 15])).tolist() == pytest.approx([0, 0])
 

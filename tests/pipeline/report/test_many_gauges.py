@@ -34,7 +34,7 @@ class Evaluation:
     def __init__(self, site, checkpoint, *arguments):
         arguments = ("basin.runoff.enabled=false", *arguments)
         self.prepared, self.settings = site.preprocess(*arguments), load(Settings, site.arguments(*arguments))
-        self.run = TrainedRun(site.root / "elsewhere/weights.pt", checkpoint)
+        self.run = TrainedRun(site.root / "elsewhere/weights.pt", checkpoint, {}, trained_future=4)
         issued, ids, rng = STEPS[-120:-3], self.prepared.graph.gauges.id, np.random.default_rng(0)
         flow = rng.lognormal(size=(120, len(ids))).astype(np.float32)
         truth = np.lib.stride_tricks.sliding_window_view(flow[1:], 3, 0)

@@ -51,7 +51,7 @@ def test_the_plain_path_learns_what_the_fast_one_does(name):
     def losses_of(choice):
         step, batch = small_step(name, CPU, Speed(kernels=choice))
         assert kernels.backend(batch.target) == {"auto": "cpu", "plain": "plain"}[choice]
-        return [step(batch, 100, 0.003).losses[0] for _ in range(6)]
+        return [step([batch], 100, 0.003).losses[0] for _ in range(6)]
 
     fast = losses_of("auto")
     np.testing.assert_allclose(fast, losses_of("plain"), rtol=1e-3)

@@ -1,0 +1,61 @@
+"""Which catchments and dates some weights have learned from, so that a score on them can be flagged."""
+
+import re
+from datetime import date
+from typing import Any
+
+import numpy as np
+from scipy.spatial import KDTree
+
+from pipeline.conf.basin import Basin
+from pipeline.conf.periods import Dates, overlap
+from pipeline.data.network import position_km
+from pipeline.terrain.graph import AREA_TOLERANCE, GaugeSites
+
+# Data sets place the same gauge up to about this far apart.
+SAME_PLACE_KM = 2
+
+Seen = dict[str, Any]  # of one basin, in plain values that a checkpoint can hold
+
+
+def seen_in(basin: Basin, gauges: GaugeSites, is_learned_from: np.ndarray) -> Seen:
+    dates = [[str(first), str(last)] for first, last in (*basin.periods.train, *basin.periods.val)]
+    columns = {name: getattr(gauges, name)[is_learned_from].tolist() for name in ("id", "area_km2", "lon", "lat")}
+    return {"basin": basin.name, "dates": dates} | columns
+
+
+def was_seen(seen: list[Seen], gauges: GaugeSites, period: tuple[Dates, ...]) -> np.ndarray:
+    """(gauges,): whether the weights learned from that catchment on any of these dates."""
+    found = np.zeros(len(gauges.id), bool)
+    for entry in seen:
+        dates = tuple((date.fromisoformat(first), date.fromisoformat(last)) for first, last in entry["dates"])
+        if entry["id"] and overlap(dates, period):
+            found |= _same_catchments(entry, gauges)
+    return found
+
+
+def _same_catchments(entry: Seen, gauges: GaugeSites) -> np.ndarray:
+    """A catchment is the same if its area is, and also its id or its place."""
+    by_id: dict[str, list[int]] = {}
+    for number, gauge_id in enumerate(entry["id"]):
+        by_id.setdefault(_plain(gauge_id), []).append(number)
+    known_km, wanted_km = (
+        position_km(np.array(entry["lon"]), np.array(entry["lat"])),
+        position_km(gauges.lon, gauges.lat),
+    )
+    # What has no position goes to the Earth's centre or far beyond it, where it is near nothing.
+    nearby = KDTree(np.nan_to_num(known_km)).query_ball_point(np.nan_to_num(wanted_km, nan=1e6), SAME_PLACE_KM)
+    return np.array(
+        [
+            any(
+                abs(entry["area_km2"][other] / area_km2 - 1) <= AREA_TOLERANCE
+                for other in (*by_id.get(_plain(gauge_id), ()), *near)
+            )
+            for gauge_id, area_km2, near in zip(gauges.id, gauges.area_km2, nearby, strict=True)
+        ]
+    )
+
+
+def _plain(gauge_id: str) -> str:
+    """01022500 is camels_01022500 in Caravan, USGS-01022500 at its agency, and 1022500 after a spreadsheet."""
+    return re.sub(r"^([a-z]+[_:-])?0*", "", gauge_id.lower())

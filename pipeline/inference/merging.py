@@ -1,0 +1,62 @@
+"""Joining the forecasts of several evaluations into one file: the basins of a region, or the folds of a basin."""
+
+import functools
+from collections.abc import Iterator
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import xarray as xr
+
+from pipeline.inference.distribution import Forecasts
+from pipeline.inference.netcdf import BAND, FORECASTS, POINT, STITCHED, Origin, write_dataset, write_forecasts
+
+# A block holds so many point forecasts, so that a large region needs little memory.
+BLOCK_VALUES = 2**22
+
+
+@dataclass(frozen=True)
+class Piece:
+    folder: Path  # of an evaluation
+    gauges: np.ndarray  # which of its gauges to take
+    columns: np.ndarray  # where they go among the merged ones
+
+
+def merge_forecasts(
+    path: Path, pieces: list[Piece], ids: np.ndarray, step_s: int, caveat: str
+) -> tuple[np.ndarray, Origin]:
+    """The file has every piece's issue times, and NaN where none has a forecast. Returns those steps and its origin."""
+    steps_of, headers = [], []
+    for piece in pieces:
+        with xr.open_dataset(piece.folder / FORECASTS) as file:
+            steps_of.append(file.issue_time.values.astype("datetime64[s]").astype(int) // step_s)
+            headers.append(file.attrs)
+            shapes = {name: file[name].shape[2:] for name in (POINT, BAND) if name in file}
+    issue_steps = functools.reduce(np.union1d, steps_of)
+    weights = "; ".join(dict.fromkeys(header["weights"] for header in headers))
+    origin = Origin(ids, any("simulated" in header["source"] for header in headers), caveat, weights)
+
+    def blocks() -> Iterator[Forecasts]:
+        size = max(1, BLOCK_VALUES // (len(ids) * shapes[POINT][0]))
+        for steps in np.split(issue_steps, range(size, len(issue_steps), size)):
+            merged = {
+                name: np.full((len(steps), len(ids), *shape), np.nan, np.float32) for name, shape in shapes.items()
+            }
+            for piece, own_steps in zip(pieces, steps_of, strict=True):
+                rows = slice(own_steps.searchsorted(steps[0]), own_steps.searchsorted(steps[-1], "right"))
+                if rows.start == rows.stop:
+                    continue
+                with xr.open_dataset(piece.folder / FORECASTS) as file:
+                    for name, values in merged.items():
+                        taken = file[name][rows].values[:, piece.gauges]
+                        values[np.ix_(steps.searchsorted(own_steps[rows]), piece.columns)] = taken
+            yield Forecasts(merged[POINT], merged.get(BAND))
+
+    write_forecasts(path, issue_steps, step_s, blocks(), origin)
+    return issue_steps, origin
+
+
+def merge_stitched(path: Path, folders: list[Path], origin: Origin) -> None:
+    """The basins side by side. How many forecasts were averaged then goes by gauge too."""
+    basins = [xr.load_dataset(folder / STITCHED).drop_vars("gauge") for folder in folders]
+    write_dataset(path, xr.concat(basins, "gauge", data_vars="all", join="outer").drop_encoding(), origin)

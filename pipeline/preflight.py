@@ -1,0 +1,98 @@
+"""Finding, before a job is queued, what would make it fail after hours of waiting."""
+
+import os
+import sys
+import tempfile
+from pathlib import Path
+
+import torch
+
+from hpc.group import Group
+from models import REGISTRY
+from models.finding import OWN_CODE_VARIABLE
+from pipeline import cli, evaluation
+from pipeline.conf.settings import Settings
+from pipeline.errors import InputError
+from pipeline.fetching.missing import require_raw_files
+from pipeline.preparation.edits import require_unedited
+from pipeline.training.budget import settle_batch
+from pipeline.training.folder import RunFolder
+from pipeline.training.run import plan_run, prepared_for, require_same_run
+from pipeline.training.trackers import require_trackers
+from pipeline.training.trainer import try_model
+from pipeline.training.transfer import with_sizes_of
+
+CPU = torch.device("cpu")
+
+
+def require_writable(folder: Path) -> None:
+    existing = next(path for path in (folder, *folder.absolute().parents) if path.exists())
+    try:
+        tempfile.TemporaryFile(dir=existing).close()
+    except OSError as error:
+        raise InputError(f"{folder}: cannot be written ({existing}: {error.strerror}); choose another out=") from error
+
+
+def check(stages: list[str], settings: Settings, arguments: list[str], ranks: int) -> None:
+    """Of one run, whose commands are `stages`."""
+    require_writable(settings.run_folder)
+    if "train" in stages:
+        require_trackers(settings)
+    if stages[0] == "preprocess":
+        for own in settings.by_basin():
+            require_raw_files(own.basin, arguments)
+        if "train" in stages:
+            _check_before_preprocessing(settings, ranks)
+    elif stages[0] == "evaluate":
+        for basin in evaluation.checked(settings, arguments, CPU):
+            require_unedited(basin.settings.basin, basin.prepared)
+            for forecaster in basin.forecasters:
+                _let_ranks_import(forecaster.run.model_name)
+    else:
+        _check_training(settings, ranks)
+
+
+def _check_before_preprocessing(settings: Settings, ranks: int) -> None:
+    earlier = RunFolder(settings.run_folder).latest_checkpoint()
+    _let_ranks_import(settings.model.name)
+    if settings.model.physics and not all(own.basin.runoff.enabled for own in settings.by_basin()):
+        raise InputError("basin.runoff.enabled=false: the model reads its channels; add model.physics=false")
+    if earlier:  # which basin of a region a withheld gauge lies in is not known yet
+        resumed = with_sizes_of(earlier, settings)
+        require_same_run(resumed, resumed.by_basin(), earlier, ignored="train.withhold" if settings.region else "")
+    # More gauges can only make it smaller.
+    batch = settle_batch(settings, 1, 1, ranks, earlier.train.batch if earlier else None).train.batch
+    at_most = "at most " if settings.train.epoch_steps == "auto" and not settings.train.batch else ""
+    cli.say(f"{settings.run_folder}: {ranks} ranks, batch {at_most}{batch}; preprocessing settles the steps per epoch")
+
+
+def _check_training(settings: Settings, ranks: int) -> None:
+    earlier = RunFolder(settings.run_folder).latest_checkpoint()
+    _let_ranks_import(settings.model.name)
+    plan = plan_run(settings, prepared_for(settings), Group(0, ranks, CPU), earlier)
+    for basin in plan.basins:
+        require_unedited(basin.settings.basin, basin.prepared)
+    _let_ranks_import(settings.train.loss)
+    if settings.model.name not in REGISTRY:
+        try_model(plan, CPU)
+    for remark in plan.remarks:
+        cli.say(remark)
+    cli.say(
+        f"{settings.run_folder}: {ranks} ranks, batch {plan.sampler.lanes}, "
+        f"{plan.sampler.steps_per_epoch} steps per epoch, at most {settings.train.epochs} epochs"
+    )
+
+
+def _let_ranks_import(path: str) -> None:
+    """Ranks are new processes, and a user's module may be found only through this one's `sys.path`."""
+    if ":" not in path:
+        return
+    package = path.partition(":")[0].partition(".")[0]
+    if package == "__main__":
+        raise InputError(f"{path}: other processes cannot import from a notebook or script; move it to a .py file")
+    module = sys.modules.get(package)
+    if module is None:
+        return
+    folder = str(Path(next(iter(getattr(module, "__path__", [module.__file__])))).parent)
+    known = os.environ.get(OWN_CODE_VARIABLE, "").split(os.pathsep)
+    os.environ[OWN_CODE_VARIABLE] = os.pathsep.join(filter(None, dict.fromkeys([*known, folder])))
