@@ -1,0 +1,1 @@
+"""Many runs for one question: cross-validation, and the search for settings."""
