@@ -1,0 +1,167 @@
+"""A basin as an xarray dataset, and back."""
+
+import tempfile
+from dataclasses import dataclass, field, replace
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pipeline.conf.basin import DAY_S, Basin, BasinGauges
+from pipeline.conf.clock import times
+from pipeline.errors import InputError
+from pipeline.store.graph import read_graph
+from pipeline.store.index import Index
+from pipeline.store.layout import GRAPH
+from pipeline.store.prepared import Prepared
+from pipeline.store.shards import summary_of
+from pipeline.terrain.graph import BasinGraph, UserAttributes
+
+UNITS = {"discharge": "m3/s"} | dict.fromkeys(("rain", "pet", "runoff"), "mm")
+UNITS |= dict.fromkeys(("temperature", "tmin", "tmax"), "degC")
+# Beyond these, a value is a code for missing or in other units, such as kelvin.
+POSSIBLE = {"m3/s": (0, 1e6), "mm": (0, 2000), "degC": (-90, 60)}
+_GAUGE_COLUMNS = ("area_km2", "lon", "lat", "downstream_id", "downstream_km")
+
+
+@dataclass(frozen=True)
+class InMemory(Prepared):
+    values: dict[str, np.ndarray] = field(default_factory=dict)  # (steps, nodes)
+
+    def read_forcing(self, name: str, steps: np.ndarray) -> np.ndarray:
+        return self.values[name][steps - self.steps.start]
+
+
+def basin_dataset(basin: Basin, prepared: Prepared) -> xr.Dataset:
+    """From the first step that has rain to the last. Without terrain, the weather goes by gauge too."""
+    graph, gauges = prepared.graph, prepared.graph.gauges
+    first, last = np.flatnonzero(prepared.index.summaries["rain"]["complete"])[[0, -1]]
+    steps = prepared.steps.start + np.arange(first, last + 1)
+    place, nodes = ("node", slice(None)) if basin.terrain else ("gauge", gauges.node)
+    variables = {"discharge": (("time", "gauge"), prepared.index.discharge[first : last + 1], {"units": "m3/s"})}
+    for name, source in basin.channels.items():
+        units = "m3/s" if name in basin.inflows else UNITS.get(name, source.units or "")
+        variables[name] = (("time", place), prepared.read_forcing(name, steps)[:, nodes], {"units": units})
+    coordinates = {
+        "time": times(steps, basin.step_s),
+        "gauge": gauges.id,
+        **{name: ("gauge", getattr(gauges, name)) for name in ("name", "area_km2", "lon", "lat")},
+        "downstream_id": ("gauge", np.where(gauges.downstream < 0, "", gauges.id[gauges.downstream])),
+    }
+    if basin.terrain:
+        coordinates |= {
+            f"node_{name}": ("node", getattr(graph, name)) for name in ("downstream", "area_km2", "lon", "lat")
+        }
+    else:
+        coordinates["downstream_km"] = (
+            "gauge",
+            np.where(gauges.downstream < 0, np.nan, graph.attributes["reach_km"][nodes]),
+        )
+    data = xr.Dataset(variables, coordinates, {"name": basin.name})
+    if graph.user_attributes.names:
+        data["attributes"] = (("gauge", "attribute"), graph.user_attributes.catchments)
+        data = data.assign_coords(attribute=list(graph.user_attributes.names))
+    return data.assign_attrs(graph_file=str((prepared.folder / GRAPH).absolute()))
+
+
+def as_dataset(data: xr.Dataset | pd.DataFrame, area_km2: float | None) -> xr.Dataset:
+    """A table with a row for each time is one catchment's."""
+    if isinstance(data, pd.DataFrame):
+        if not isinstance(data.index, pd.DatetimeIndex):
+            raise InputError(
+                "data: a table needs its times as the index, as from read_csv(index_col=0, parse_dates=True)"
+            )
+        in_utc = data.tz_convert(None) if data.index.tz else data
+        data = xr.Dataset.from_dataframe(in_utc.rename_axis("time"))
+    if "time" not in data.indexes or "rain" not in data:
+        raise InputError(
+            f"data: needs the dimension time and the variable rain, but has {', '.join(map(str, data.variables))}"
+        )
+    if "gauge" not in data.dims:
+        by_gauge = [name for name in _GAUGE_COLUMNS if name in data.coords]
+        data = data.reset_coords(by_gauge).expand_dims("gauge" if "gauge" in data.coords else {"gauge": ["catchment"]})
+    if area_km2 is not None:
+        data = data.assign_coords(area_km2=("gauge", np.broadcast_to(area_km2, data.sizes["gauge"])))
+    if "area_km2" not in data.variables:
+        raise InputError("data: has no area_km2; give the catchment's as predict(data, area_km2=...)")
+    return data
+
+
+def graph_of(data: xr.Dataset, basin: Basin) -> BasinGraph:
+    """A pixel graph is read from the file that `open_basin` named. Any other is made from the gauges' coordinates."""
+    if "node" in data.dims:
+        if "graph_file" not in data.attrs:
+            raise InputError("data: has nodes, but not their network; start from open_basin, and keep its attributes")
+        graph = read_graph(Path(data.attrs["graph_file"]))
+        if data.sizes["node"] != len(graph.downstream) or data.gauge.values.tolist() != graph.gauges.id.tolist():
+            raise InputError("data: must keep all nodes and gauges of a basin with terrain, in their order")
+        return graph
+    from pipeline.terrain.sub_catchments import sub_catchment_graph  # it needs GIS libraries
+
+    table = pd.DataFrame({name: data[name].values for name in _GAUGE_COLUMNS if name in data.variables})
+    with tempfile.TemporaryDirectory() as folder:  # so that the gauges meet the same checks as those of a basin file
+        path = Path(folder) / "gauges.csv"
+        table.dropna(axis=1, how="all").assign(id=data.gauge.values).to_csv(path, index=False)
+        try:
+            graph = sub_catchment_graph(basin.model_copy(update={"gauges": BasinGauges(file=path)}))
+        except InputError as error:
+            raise InputError(str(error).replace(str(path), "data's gauges")) from None
+    if "attributes" not in data:
+        return graph
+    values = data.attributes.transpose("gauge", "attribute").values
+    return replace(
+        graph, user_attributes=UserAttributes(tuple(data.attribute.values), values[graph.nearest_gauge()], values)
+    )
+
+
+def series_of(
+    data: xr.Dataset, names: list[str], graph: BasinGraph, step_s: int
+) -> tuple[range, dict[str, np.ndarray]]:
+    """The steps of whole days, and each series on them: the discharge by gauge, the others by node."""
+    steps, rest = np.divmod(data.time.values.astype("datetime64[s]").astype(int), step_s)
+    if rest.any() or len(steps) < 2 or np.diff(steps).min() != 1:
+        raise InputError(
+            f"data: its times must ascend in steps of {step_s / 3600:g} h from midnight, as the weights' do"
+        )
+    per_day = DAY_S // step_s
+    days = range(steps[0] // per_day * per_day, (steps[-1] // per_day + 1) * per_day)
+    series = {}
+    for name in names:
+        place = "node" if "node" in data.dims and name != "discharge" else "gauge"
+        values = data[name].transpose("time", place).values.astype(np.float32)
+        _require_possible(name, data[name].attrs.get("units"), values)
+        series[name] = np.full((len(days), values.shape[1]), np.nan, np.float32)
+        columns = graph.gauges.node if place == "gauge" and name != "discharge" else np.arange(values.shape[1])
+        series[name][np.ix_(steps - days.start, columns)] = values
+    return days, series
+
+
+def in_memory(graph: BasinGraph, steps: range, step_s: int, series: dict[str, np.ndarray]) -> InMemory:
+    values = {name: own for name, own in series.items() if name != "discharge"}
+    index = Index(
+        steps=steps,
+        step_s=step_s,
+        discharge=series.get("discharge", np.full((len(steps), len(graph.gauges.id)), np.nan, np.float32)),
+        shards={name: [] for name in values},
+        summaries={name: summary_of(own, np.zeros(own.shape, bool)) for name, own in values.items()},
+        graph_fingerprint=graph.fingerprint,
+        inputs={},
+        settings={},
+        simulated=False,
+        rain_stations=np.empty((len(graph.gauges.id), 0)),
+    )
+    return InMemory(Path("data"), graph, index, values)
+
+
+def _require_possible(name: str, units: str | None, values: np.ndarray) -> None:
+    if name not in UNITS:
+        return
+    if units not in (None, UNITS[name]):
+        raise InputError(f"data: {name} is in {units}; convert it to {UNITS[name]}, for a depth in each step")
+    low, high = POSSIBLE[UNITS[name]]
+    is_tidal = name == "discharge" and not np.isin(values, (-99, -999, -9999)).any()
+    if (is_wrong := (values > high) | ((values < low) & (not is_tidal))).any():
+        raise InputError(
+            f"data: {name} has a value of {values[is_wrong][0]:g}; give it in {UNITS[name]}, with NaN for gaps"
+        )

@@ -1,0 +1,163 @@
+"""Forecasts from data in memory."""
+
+import re
+from dataclasses import replace
+from datetime import date, timedelta
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+import pandas as pd
+import torch
+import xarray as xr
+
+from hpc.mpi import Team
+from pipeline.conf.basin import DAY_S, Basin
+from pipeline.conf.channels import SYNONYMS
+from pipeline.conf.clock import times
+from pipeline.conf.runoff import CHANNELS, WEATHER
+from pipeline.conf.settings import Settings
+from pipeline.data.checkpoint import Checkpoint
+from pipeline.data.forcing_cache import read_channel
+from pipeline.data.layout import reads_no_hole
+from pipeline.data.scaler import Scaler
+from pipeline.errors import InputError
+from pipeline.inference.applied import applied
+from pipeline.inference.forecaster import Forecaster
+from pipeline.inference.netcdf import forecast_dataset
+from pipeline.inference.runs import TrainedRun
+from pipeline.notebook.datasets import InMemory, as_dataset, graph_of, in_memory, series_of
+from pipeline.preparation.runoff import runoff_by_shard, spin_up_steps
+from pipeline.store.graph import read_graph
+from pipeline.store.layout import GRAPH
+from pipeline.terrain.graph import BasinGraph
+
+CPU = torch.device("cpu")
+
+
+def predict(
+    checkpoint: Checkpoint, path: Path, data: xr.Dataset | pd.DataFrame, issue_time: Any, area_km2: float | None
+) -> xr.Dataset:
+    forecaster, record = forecaster_for(checkpoint, path, data, area_km2, _first_of(issue_time))
+    step_s = record.index.step_s
+    issue_steps = _chosen(_possible_steps(forecaster, record), issue_time, forecaster, step_s)
+    forecasts = forecaster.forecast(forecaster.cutter(record, record.index.discharge), issue_steps)
+    found = forecast_dataset(issue_steps, step_s, forecasts).assign_coords(gauge=record.graph.gauges.id)
+    return found.assign_attrs(weights=forecaster.run.label, comment=" ".join(forecaster.run.remarks))
+
+
+def program_inputs(
+    checkpoint: Checkpoint, path: Path, data: xr.Dataset | pd.DataFrame, issue_time: Any, area_km2: float | None
+) -> tuple[torch.Tensor, torch.Tensor]:
+    forecaster, record = forecaster_for(checkpoint, path, data, area_km2)
+    layout, channels = forecaster.layout, forecaster.ready.channels
+    issue_step = _chosen(_possible_steps(forecaster, record), issue_time, forecaster, record.index.step_s)[-1]
+    rows = issue_step - record.steps.start + np.arange(1 - layout.steps, layout.future + 1)
+    forcing = np.stack([read_channel(record, channels, name, rows) for name in channels.names], -1)
+    discharge = pd.DataFrame(record.index.discharge).reindex(rows[: layout.steps])
+    return torch.tensor(forcing), torch.tensor(discharge.to_numpy(np.float32))
+
+
+def forecaster_at_home(checkpoint: Checkpoint, path: Path) -> Forecaster:
+    graph_file = path.absolute().parent.parent.parent / GRAPH
+    if (
+        checkpoint.region
+        or not graph_file.exists()
+        or read_graph(graph_file).fingerprint != checkpoint.graph_fingerprint
+    ):
+        raise InputError(f"{path}: lies with no network of its own; give one as data=open_basin(...)")
+    run = TrainedRun(path, checkpoint, checkpoint.inflows_ahead)
+    return Forecaster(run, read_graph(graph_file), CPU, Settings.model_construct())
+
+
+def forecaster_for(
+    checkpoint: Checkpoint,
+    path: Path,
+    given: xr.Dataset | pd.DataFrame,
+    area_km2: float | None,
+    first_issue: np.datetime64 | None = None,
+) -> tuple[Forecaster, InMemory]:
+    """What is fitted to a new catchment's flow uses none after the `first_issue`."""
+    data, trained = as_dataset(given, area_km2), checkpoint.basin
+    graph = graph_of(data, trained)
+    own = next((own for own in checkpoint.by_basin() if own.graph_fingerprint == graph.fingerprint), None)
+    trained = own.basin if own else trained
+    sources = {name: source for basin in checkpoint.by_basin() for name, source in basin.basin.channels.items()}
+    names = [name for name in dict.fromkeys([*WEATHER, *sources, "discharge"]) if name in data]
+    _require_no_misspelling(data, names)
+    steps, series = series_of(data, names, graph, trained.step_s)
+
+    # The weights learn a stranger's mean weather from its training period, which here is all of the data.
+    days = tuple(date(1970, 1, 1) + timedelta(step * trained.step_s // DAY_S) for step in (steps[0], steps[-1]))
+    unused = {name: ((days[0] - timedelta(before),) * 2,) for name, before in (("val", 1), ("test", 2))}
+    inflows = {name: sources[name] for name in names if name in checkpoint.inflows_ahead}
+    forcing = {name: sources.get(name, sources["rain"]) for name in names if name not in (*inflows, "discharge")}
+    periods = trained.periods.model_copy(update={"train": (days,)} | unused)
+    basin = trained.model_copy(update={"periods": periods, "months": None, "forcing": forcing, "inflows": inflows})
+    if CHANNELS[0] in checkpoint.scalers["forcing"]:
+        spins_up_alike = own and {spin_up_steps(trained)[0], spin_up_steps(trained)[-1]} <= set(steps)
+        series |= _runoff(trained if spins_up_alike else basin, graph, steps, series)
+    record = in_memory(graph, steps, basin.step_s, series)
+    if own and (absent := [name for name in Scaler.from_state(own.scalers).series_names if name not in series]):
+        raise InputError(f"data: has no {absent[0]}, which the run reads")
+    is_later = (
+        times(np.array(steps), basin.step_s) > first_issue if first_issue is not None else np.zeros(len(steps), bool)
+    )
+    so_far = replace(record.index, discharge=np.where(is_later[:, None], np.nan, record.index.discharge))
+    run = applied(checkpoint, own, path, basin, replace(record, index=so_far), where="these weights")
+    return Forecaster(run, graph, CPU, Settings.model_construct(weights=path)), record
+
+
+def _require_no_misspelling(data: xr.Dataset, read: list[str]) -> None:
+    """Without its flow or temperature the forecast would still come, and be worse with no sign of it."""
+    for name in map(str, data.data_vars):
+        for meant, spellings in SYNONYMS.items():
+            if meant in (*WEATHER, "discharge") and meant not in read and re.fullmatch(spellings, name.lower()):
+                raise InputError(f"data: has {name}, which would not be read; rename it to {meant}, or drop it")
+
+
+def _runoff(basin: Basin, graph: BasinGraph, steps: range, series: dict[str, np.ndarray]) -> dict[str, np.ndarray]:
+    weather = {name: series[name] for name in WEATHER if name in series}
+    first = steps.start + int(np.isnan(weather["rain"]).all(1).argmin())
+    return next(runoff_by_shard(basin, graph, [steps], first, lambda _: weather, Team()))[0]
+
+
+def _possible_steps(forecaster: Forecaster, record: InMemory) -> np.ndarray:
+    """The issue times whose window and horizon have all the weather that the model reads."""
+    window, summaries = forecaster.run.window, record.index.summaries
+    names = forecaster.run.channels
+    complete = np.all([summaries[name]["complete"] for name in names], 0)
+    read_ahead = [summaries[name]["complete"] for name in names if forecaster.reads_ahead(name)]
+    complete_ahead = np.all([np.ones_like(complete), *read_ahead], 0)
+    has_past = pd.Series(complete).rolling(window.past).sum() == window.past
+    has_future = pd.Series(complete_ahead).rolling(window.future).sum().shift(-window.future) == window.future
+    steps = record.steps.start + np.flatnonzero(has_past & has_future)
+    return steps[reads_no_hole(steps, complete, record.steps.start, forecaster.layout)]
+
+
+def _in_utc(issue_time: Any) -> pd.DatetimeIndex:
+    try:
+        return pd.to_datetime(np.atleast_1d(issue_time), utc=True).tz_convert(None).unique().sort_values()
+    except ValueError:
+        raise InputError(f"issue_time={issue_time}: is not a time like 2018-09-20T12:00") from None
+
+
+def _first_of(issue_time: Any) -> np.datetime64:
+    first = issue_time.start if isinstance(issue_time, slice) else issue_time
+    return np.datetime64("0001-01-01") if first is None else _in_utc(first).to_numpy("datetime64[s]")[0]
+
+
+def _chosen(possible: np.ndarray, issue_time: Any, forecaster: Forecaster, step_s: int) -> np.ndarray:
+    window = forecaster.run.window
+    needs = f"a forecast needs whole weather for the {window.past} steps up to it and the {window.future} after it"
+    by_time = pd.Series(possible, pd.DatetimeIndex(times(possible, step_s)))
+    if issue_time is None or isinstance(issue_time, slice):
+        chosen = by_time[issue_time or slice(None)].to_numpy()
+    else:
+        wanted = _in_utc(issue_time)
+        for time in wanted.difference(by_time.index):
+            raise InputError(f"issue_time={time.isoformat()}: {needs}, and no gap shortly before")
+        chosen = by_time[wanted].to_numpy()
+    if not len(chosen):
+        raise InputError(f"data: has no such issue time: {needs}")
+    return chosen
