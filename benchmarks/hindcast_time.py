@@ -11,15 +11,14 @@ from hpc.group import process_group
 from pipeline.cli import settings_of
 from pipeline.conf.settings import Settings
 from pipeline.evaluation import checked
-from pipeline.inference.hindcast import hindcast
+from pipeline.inference.hindcast import hindcast, opened
 
 settings = settings_of(Settings, sys.argv[1:])
 with process_group(settings.device, settings.timeout_minutes) as group, tempfile.TemporaryDirectory() as folder:
-    settings, forecasters, prepared = checked(settings, sys.argv[1:], group.device)
+    (basin,) = checked(settings, sys.argv[1:], group.device)
     started = time.perf_counter()
     used = time.process_time()
-    with hindcast(settings, forecasters, prepared, group, Path(folder)) as cast:
-        assert cast is not None
+    with opened(Path(folder), hindcast(basin.settings, basin.forecasters, basin.prepared, group, Path(folder))) as cast:
         print(
             f"{len(cast.issue_steps)} issue times: {time.perf_counter() - started:.1f} s, "
             f"{time.process_time() - used:.1f} s of CPU"

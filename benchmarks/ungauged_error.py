@@ -19,7 +19,7 @@ from pipeline.conf.settings import Settings
 from pipeline.errors import InputError
 from pipeline.evaluation import checked
 from pipeline.inference.forecaster import know_the_river
-from pipeline.inference.hindcast import hindcast
+from pipeline.inference.hindcast import hindcast, opened
 from pipeline.inference.places import Places
 from pipeline.metrics import score
 from pipeline.metrics.hindcast import Hindcast
@@ -74,7 +74,8 @@ def main(arguments: list[str]) -> pd.DataFrame:
     settings = settings_of(Settings, arguments)
     truth = Truth(settings.basin)
     with process_group(settings.device, settings.timeout_minutes) as group, tempfile.TemporaryDirectory() as folder:
-        settings, forecasters, prepared = checked(settings, arguments, group.device)
+        (basin,) = checked(settings, arguments, group.device)
+        settings, forecasters, prepared = basin.settings, basin.forecasters, basin.prepared
         if not know_the_river(forecasters):
             raise InputError(f"{settings.run_folder}: its model forecasts only at the gauges")
         graph = prepared.graph
@@ -83,8 +84,7 @@ def main(arguments: list[str]) -> pd.DataFrame:
         for forecaster in forecasters:
             forecaster.add_places(Places(ids, ids, nodes, *np.full((3, len(nodes)), np.nan)))
         sites = np.concatenate([graph.gauges.node, nodes])
-        with hindcast(settings, forecasters, prepared, group, Path(folder)) as cast:
-            assert cast is not None, "run it on one rank"
+        with opened(Path(folder), hindcast(settings, forecasters, prepared, group, Path(folder))) as cast:
             valid = times(cast.valid_steps, cast.step_s)
             true = truth.flow(truth.cells_at(graph.outlets()[sites]), valid[0], valid[-1]).reindex(valid)
             scores = site_scores(cast, true.to_numpy())
