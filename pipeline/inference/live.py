@@ -22,6 +22,7 @@ from pipeline.forcing.rain_forecast import RainForecasts
 from pipeline.forcing.runoff.model import RunoffModel
 from pipeline.inference.applied import runs_for
 from pipeline.inference.distribution import Forecasts, mixture
+from pipeline.inference.feeds import Feed
 from pipeline.inference.forecaster import Forecaster, forecasters_of, know_the_river
 from pipeline.inference.netcdf import Origin
 from pipeline.inference.places import Places, Sites, sites_of, with_no_record
@@ -55,6 +56,9 @@ class LiveForecast:
     warm_state: WarmState | None
     origin: Origin
     notes: list[str]
+    members: list[Forecasts]  # one for each run and member of the weather
+    feeds: list[Feed]
+    provenance: dict[str, str]  # the run and the inputs, as attributes for the files
 
 
 def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.device) -> LiveForecast:
@@ -139,6 +143,9 @@ def issue(settings: ForecastSettings, typed_keys: Sequence[str], device: torch.d
         warm_state=warm_state,
         origin=Origin(sites.id, simulated, " ".join(notes), "; ".join(run.label for run in runs), len(places)),
         notes=notes,
+        members=members,
+        feeds=[],
+        provenance={},
     )
 
 

@@ -1,0 +1,10 @@
+"""The state of each input of a live forecast, for its bulletin and its exit status."""
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Feed:
+    name: str  # such as "rain", "discharge at 05465000" or "weather forecast"
+    latest_step: int | None  # of the newest value that was used; None if there was none
+    trouble: str = ""  # what was wrong and what stood in for it; empty if nothing
