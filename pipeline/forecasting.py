@@ -20,7 +20,7 @@ def forecast(settings: ForecastSettings, typed_keys: list[str]) -> Path:
     device = choose_device(settings.device, Placement())
     if settings.region is None:
         live = issue(settings, typed_keys, device)
-        say(write_bulletin(live))
+        say(write_bulletin(live, settings))
         return live.folder
 
     ids = [read_graph(own.basin_folder / GRAPH).gauges.id for own in settings.by_basin()]
@@ -31,7 +31,7 @@ def forecast(settings: ForecastSettings, typed_keys: list[str]) -> Path:
         except InputError as error:
             faults.append(f"{own.basin.name} has no forecast: {error}")
         else:
-            say(f"{own.basin.name}: {write_bulletin(issued[own.basin.name])}\n")
+            say(f"{own.basin.name}: {write_bulletin(issued[own.basin.name], own)}\n")
     if faults:
         raise InputError("\n".join(faults))
     folder = settings.run_folder / "forecasts" / next(iter(issued.values())).folder.name

@@ -11,6 +11,7 @@ from matplotlib.figure import Figure
 
 from models import QUANTILES
 from pipeline.conf.clock import label, times
+from pipeline.conf.settings import ForecastSettings
 from pipeline.data.region import region_ids
 from pipeline.files import all_or_none, atomic, write_csv
 from pipeline.inference import warm_state
@@ -23,7 +24,7 @@ from pipeline.report.river_files import RIVER_GPKG, RIVER_NC, write_river
 MOST_PANELS = 60
 
 
-def write_bulletin(live: LiveForecast) -> str:
+def write_bulletin(live: LiveForecast, settings: ForecastSettings) -> str:
     folder = live.folder
     table = _table(live)
     names = ["forecast.nc", "forecast.csv", "forecast.png"]
