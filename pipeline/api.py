@@ -11,7 +11,8 @@ import xarray as xr
 
 from hpc.signals import STOP_SIGNALS
 from pipeline.cli import settings_of
-from pipeline.conf.load import as_argument
+from pipeline.conf.ignored import refuse_ignored
+from pipeline.conf.load import as_argument, split_arguments
 from pipeline.conf.settings import Settings
 from pipeline.console import command_module, settings_class
 from pipeline.errors import InputError, reading
@@ -58,15 +59,16 @@ def run(command: str, *arguments: str, **keys: Any) -> Any:
     """
     module, given = command_module(command), _arguments(arguments, keys)
     settings: Any = settings_of(settings_class(module), given)
+    refuse_ignored(command, settings, split_arguments(given))
     handlers = {number: signal.getsignal(number) for number in STOP_SIGNALS}
     try:
-        folder = module.main(settings, given)
+        outcome = module.main(settings, given)
     finally:  # training listens for signals, which the notebook must get back
         for number, handler in handlers.items():
             signal.signal(number, handler)
     if command not in _WITH_RESULTS or settings.sweep or settings.dry_run or settings.launcher == "slurm":
         return None
-    return _WITH_RESULTS[command](settings, folder)
+    return _WITH_RESULTS[command](settings, outcome)
 
 
 def preprocess(basin: PathLike, **keys: Any) -> None:
@@ -94,7 +96,7 @@ def search(basin: PathLike, **keys: Any) -> pd.DataFrame:
 
 
 def forecast(basin: PathLike, **keys: Any) -> xr.Dataset:
-    """The contents of `forecast.nc`."""
+    """The contents of `forecast.nc`. Its attribute `status` is `clean` or `degraded`."""
     return run("forecast", **_with_basin(basin, keys))
 
 
@@ -157,5 +159,5 @@ _WITH_RESULTS: dict[str, Any] = {
     "evaluate": _evaluated,
     "crossvalidate": _results_in,
     "search": lambda _, folder: pd.read_csv(folder / "ranking.csv"),
-    "forecast": lambda _, folder: xr.load_dataset(folder / "forecast.nc"),
+    "forecast": lambda _, issued: xr.load_dataset(issued.folder / "forecast.nc").assign_attrs(status=issued.status),
 }

@@ -1,9 +1,12 @@
 """What every command does around its work: parse, print help, and turn a failure into one message."""
 
+import functools
+import inspect
 import signal
 import sys
 import threading
 from collections.abc import Callable, Sequence
+from pathlib import Path
 from typing import TypeVar
 
 from pydantic import BaseModel
@@ -11,6 +14,7 @@ from pydantic import BaseModel
 from hpc.console import fail, say
 from hpc.errors import is_full_disk
 from hpc.shutdown import leave
+from pipeline.conf.ignored import refuse_ignored
 from pipeline.conf.load import basin_folder, for_model, load, split_arguments
 from pipeline.conf.schema import help_text
 from pipeline.store.basin import stored_arguments
@@ -38,12 +42,19 @@ def run(about: str | None, schema: type[S], work: Callable[[S, list[str]], objec
     try:
         if {"-h", "--help"} & set(arguments):
             return _print_help(about, schema, [text for text in arguments if "=" in text])
-        work(settings_of(schema, arguments), arguments)
+        settings = settings_of(schema, arguments)
+        refuse_ignored(_command_of(work), settings, split_arguments(arguments))
+        work(settings, arguments)
     except KeyboardInterrupt:
         leave(128 + signal.SIGINT)
     except Exception as error:
         fail(error)
     leave(0)
+
+
+def _command_of(work: Callable[..., object]) -> str:
+    """A command is named by its module's file, since the module itself runs as `__main__`."""
+    return Path(inspect.getfile(work.func if isinstance(work, functools.partial) else work)).stem
 
 
 def _report_thread(failure: threading.ExceptHookArgs) -> None:

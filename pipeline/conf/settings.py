@@ -4,7 +4,7 @@ import re
 import zlib
 from datetime import datetime
 from pathlib import Path
-from typing import Any, ClassVar, Literal, Self
+from typing import Any, ClassVar, Final, Literal, Self
 
 from pydantic import Field, PositiveFloat, PositiveInt, PrivateAttr, ValidationInfo, field_validator, model_validator
 
@@ -18,9 +18,11 @@ from pipeline.conf.region import BASINS, Region
 from pipeline.conf.runoff import CHANNELS
 from pipeline.conf.section import FolderName, Section
 from pipeline.conf.speed import Speed
+from pipeline.conf.what_if import WhatIf
 
 Device = Literal["auto", "cpu", "cuda"]
 ALL = "all"
+LATEST: Final = "latest"
 PRETRAINED = Path("pretrained")
 
 
@@ -279,20 +281,27 @@ class ScalingSettings(Settings):
 
 
 class ForecastSettings(Settings):
-    issue_time: datetime
-    """The last step that is observed: a time, in UTC unless it has an offset, or on a daily basin a date."""
+    issue_time: datetime | Literal["latest"]
+    """The last observed step: a time, in UTC unless it has an offset; a date on a daily basin; or the feed's newest."""
+    scenario: FolderName | None = None
+    """The name of a what-if, which is kept apart from the issued forecasts."""
+    what_if: WhatIf | None = None
     state: Path | None = None
     """An earlier forecast's state.h5; by default the run's newest that fits, or one from the shards."""
     max_age_hours: PositiveFloat | None = None
     """How old the newest discharge may be; by default 6 hours or two steps, whichever is longer."""
+    max_bridge_hours: float = Field(default=120, ge=0)
+    """The longest stretch of late or missing weather to bridge from the weather forecast or the climatology."""
+    max_delay_hours: PositiveFloat | None = None
+    """For a job: the forecast is degraded if its last observed step ended longer ago than this, by the clock."""
 
     @field_validator("issue_time", mode="before")
     @classmethod
     def _in_iso_format(cls, text: Any) -> Any:
         try:  # pydantic would take 20180920 for seconds since 1970
-            return datetime.fromisoformat(text) if isinstance(text, str) else text
+            return datetime.fromisoformat(text) if isinstance(text, str) and text != LATEST else text
         except ValueError:
-            raise ValueError("is not a time like 2018-09-20T12:00") from None
+            raise ValueError("is not a time like 2018-09-20T12:00, and not latest") from None
 
     @model_validator(mode="after")
     def _one_forecast(self) -> Self:
@@ -302,6 +311,8 @@ class ForecastSettings(Settings):
             exclude_defaults=True, exclude={"checkpoint", "hide", "use_withheld", "ensemble"}
         ):
             raise ValueError(f"evaluate.{key} is for pipeline.evaluate alone")
+        if self.what_if and not self.scenario:
+            raise ValueError("what_if needs scenario=NAME, so that it replaces no issued forecast")
         return self
 
 

@@ -1,5 +1,6 @@
 """The discharge of all gauges, from its raw files."""
 
+from collections.abc import Sequence
 from pathlib import Path
 from typing import IO
 
@@ -18,12 +19,20 @@ STEPS_PER_READ = 4096
 
 
 class GaugeDischarge:
-    def __init__(self, series: Series | SideBySide, is_recorded: np.ndarray) -> None:
+    def __init__(
+        self,
+        series: Series | SideBySide,
+        is_recorded: np.ndarray,
+        absent: Sequence[str] = (),
+        strays: Sequence[str] = (),
+    ) -> None:
         """`series` has a column for every gauge, or only for the recorded ones."""
         self._series = series
         self._columns = is_recorded if series.columns == len(is_recorded) else slice(None)
         self._is_recorded = is_recorded
         self.steps = series.steps  # from the first step with a record to the last
+        self.absent = absent  # the gauges that the files leave out
+        self.strays = strays  # the series in the files that belong to no gauge
 
     def read(self, steps: range) -> np.ndarray:
         """(steps, gauges) in m3/s, NaN where not observed."""
@@ -72,14 +81,16 @@ def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes], is_live:
         return GaugeDischarge(series, is_recorded)
 
     tables = Tables(source, gauges.id[is_recorded].tolist(), "discharge", KEY, scratch)
-    # A live feed leaves out a silent gauge, and without terrain some gauges are there for their land alone. But where
-    # the files hold a series that belongs to no gauge, it may be that gauge's under a mistyped id.
-    may_lack_gauges = is_live or basin.terrain is None
+    # Without terrain some gauges are there for their land alone. But where the files hold a series that belongs to no
+    # gauge, it may be that gauge's under a mistyped id. A live forecast says so and goes on.
     strays = tables.others_than([*source.no_record, *basin.gauges.exclude])
-    if not may_lack_gauges or strays or len(tables.absent) == is_recorded.sum():
+    may_lack_gauges = is_live or (basin.terrain is None and not strays)
+    if not may_lack_gauges or len(tables.absent) == is_recorded.sum():
         advice = f"; if a gauge has no record, list it in {KEY}.no_record"
-        tables.require_all(advice if is_live else f"{advice}, or to leave it out, in basin.gauges.exclude")
-    return GaugeDischarge(tables.series(basin.step_s, drained_km2(graph)[is_recorded]), is_recorded)
+        tables.require_all("" if is_live else f"{advice}, or to leave it out, in basin.gauges.exclude")
+    series = tables.series(basin.step_s, drained_km2(graph)[is_recorded])
+    absent = [gauge_id for gauge_id in gauges.id if source.ids.get(gauge_id, gauge_id) in tables.absent]
+    return GaugeDischarge(series, is_recorded, absent, sorted(strays))
 
 
 def drained_km2(graph: BasinGraph) -> np.ndarray:

@@ -48,10 +48,12 @@ class Supply:
         before = ((steps, 0), (0, 0))
         return Supply(np.pad(self.rain_mm, before, constant_values=np.nan), np.pad(self.inflow_m3s, before, "edge"))
 
-    def recent_rain_mm(self, gauge: int, step_s: int) -> np.ndarray:
-        """At each step, the most that may have fallen in the days up to it."""
+    def recent_rain_mm(self, gauge: int, step_s: int, with_unknown: bool = True) -> np.ndarray:
+        """At each step, the most that may have fallen in the days up to it, or only what is known to have."""
         steps = RECENT_RAIN_H * 3600 // step_s
         window = pd.Series(self.rain_mm[:, gauge]).rolling(steps, min_periods=0)
+        if not with_unknown:
+            return window.sum().to_numpy()
         unknown_days = (steps - window.count().to_numpy()) * step_s / 3600 / 24
         return window.sum().to_numpy() + UNKNOWN_RAIN_MM_PER_DAY * np.sqrt(unknown_days)
 

@@ -5,14 +5,17 @@ from pathlib import Path
 
 import numpy as np
 
+from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
 from pipeline.errors import InputError
 from pipeline.forcing.runoff.model import State
 from pipeline.store import hdf5
-from pipeline.store.prepared import INDEX, SHARDS, open_prepared
+from pipeline.store.prepared import Prepared
 from pipeline.store.runoff import Replay
 
 FILE = "state.h5"
+# A hole in the weather that is not mended within this time is taken to stay.
+MENDING_DAYS = 90
 
 
 @dataclass(frozen=True)
@@ -20,11 +23,12 @@ class WarmState:
     step: int  # the last that it has been through
     made_for: str  # a digest of the graph, the step, the weather's names and the runoff model's settings
     state: State
+    is_provisional: bool = False  # it has passed a hole in the weather, which may yet be mended
 
 
 def write_state(path: Path, warm: WarmState) -> None:
     with hdf5.create(path) as file:
-        file.attrs.update(step=warm.step, made_for=warm.made_for)
+        file.attrs.update(step=warm.step, made_for=warm.made_for, provisional=warm.is_provisional)
         for name, values in vars(warm.state).items():
             hdf5.put(file, f"state/{name}", values)
 
@@ -32,7 +36,7 @@ def write_state(path: Path, warm: WarmState) -> None:
 def read_warm_state(path: Path) -> WarmState:
     with hdf5.read(path, "give another with state=") as file:
         state = State(**{name: dataset[:] for name, dataset in file["state"].items()})
-        return WarmState(int(file.attrs["step"]), file.attrs["made_for"], state)
+        return WarmState(int(file.attrs["step"]), file.attrs["made_for"], state, bool(file.attrs.get("provisional")))
 
 
 def given_state(path: Path, made_for: str, latest: int, step_s: int) -> WarmState:
@@ -47,14 +51,24 @@ def given_state(path: Path, made_for: str, latest: int, step_s: int) -> WarmStat
     return warm
 
 
-def newest_state(forecasts: Path, basin_folder: Path, made_for: str, latest: int) -> WarmState:
-    """The latest state up to step `latest`, of an earlier forecast or from the shards."""
-    found = []
+def newest_state(
+    forecasts: Path, prepared: Prepared | None, made_for: str, latest: int, files_begin: int, step_s: int
+) -> WarmState:
+    """The state to go on from, up to step `latest`: an earlier forecast's, or one from the shards.
+
+    One from before a hole is better than a newer provisional one, since the files may have been mended. It serves
+    for as long as the weather files, which begin at step `files_begin`, reach back to it.
+    """
+    found: list[WarmState] = []
     for path in sorted(forecasts.glob(f"*/{FILE}"), reverse=True):
-        if (warm := read_warm_state(path)).made_for == made_for and warm.step <= latest:
+        warm = hdf5.if_readable(read_warm_state, path)
+        if warm is None or warm.made_for != made_for or warm.step > latest:
+            continue
+        if not found or not warm.is_provisional:
             found.append(warm)
+        if not warm.is_provisional or (latest - warm.step) * step_s > MENDING_DAYS * DAY_S:
             break
-    if (basin_folder / SHARDS / INDEX).exists() and "storage" in (prepared := open_prepared(basin_folder)).index.shards:
+    if prepared and "storage" in prepared.index.shards:
         steps = np.array(prepared.steps)[prepared.index.summaries["rain"]["complete"]]
         replay = Replay(prepared)
         if replay.model.made_for(prepared.graph.fingerprint, prepared.index.shards) == made_for and steps[0] <= latest:
@@ -63,4 +77,6 @@ def newest_state(forecasts: Path, basin_folder: Path, made_for: str, latest: int
         raise InputError(
             f"{forecasts}: has no warm state that is old enough, and no shards give one; name one with state="
         )
-    return max(reversed(found), key=lambda warm: warm.step)
+    oldest = max(files_begin - 1, max(warm.step for warm in found) - MENDING_DAYS * DAY_S // step_s)
+    settled = [warm for warm in found if not warm.is_provisional and warm.step >= oldest]
+    return max(reversed(settled or found), key=lambda warm: warm.step)

@@ -92,7 +92,7 @@ def test_no_forecast_reads_past_a_hole_in_the_rain(stream):
     assert skipped[0] == pd.Timestamp("2020-02-13 22:00")
     assert 30 <= (skipped[-1] - pd.Timestamp("2020-02-14 12:00")) / pd.Timedelta("1h") < 30 + 16
     with pytest.raises(InputError, match="rain: a gap: values are missing from 2020-02-14 02:00 to 2020-02-14 12:00"):
-        stream.call(*LIVE, "device=cpu", "run=s")
+        stream.call(*LIVE, "device=cpu", "run=s", "max_bridge_hours=10")
 
 
 def test_a_sweep_is_scored_and_ranked_on_the_validation_period(tiny, capsys):

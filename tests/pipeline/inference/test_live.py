@@ -114,7 +114,7 @@ def test_archived_forecasts_of_the_rain_that_fell_give_the_hindcast(stream):
 
 FAULTS = {
     "rain.*too short a history": lambda site: keep(site, NOW - 20 * HOUR, None, ["rain"]),
-    "rain: stale observations": lambda site: keep(site, None, NOW - HOUR, ["rain"]),
+    "rain: stale observations": lambda site: keep(site, None, NOW - 121 * HOUR, ["rain"]),
     r"discharge\.csv: stale observations": lambda site: keep(site, None, NOW - 7 * HOUR, ["discharge.csv"]),
     "too short a rain forecast": lambda site: keep(site, None, NOW + 3 * HOUR),
     "(?i)too short": lambda site: rain_forecast(site, [NOW], 3),

@@ -1,10 +1,11 @@
 """A live feed's faults: impossible readings, other units and absent gauges."""
 
+import re
+
 import numpy as np
 import pytest
 import xarray as xr
 
-from pipeline.errors import InputError
 from tests.support import forecasts
 
 ISSUED = "2020-02-15T07:00"
@@ -32,15 +33,17 @@ def test_a_spike_is_missing_to_a_forecast_as_to_a_hindcast(tiny, time, capsys):
     assert "listed in set_aside.csv: 1." in (tiny.run() / "report.html").read_text()
 
 
-def test_a_feed_that_has_changed_its_units_stops(tiny):
+def test_a_feed_that_has_changed_its_units_is_an_outage(tiny, capsys):
     with tiny.discharge() as table:
         table.loc["2020-02-15T03:00":, "SIM02"] /= 35.31
-    with pytest.raises(InputError, match=r"at 2020-02-15 03:00, the flow at SIM02 falls 3\d-fold"):
-        live(tiny)
-    assert np.isfinite(live(tiny, "evaluate.hide=[SIM02]")).all()
+    slipped = live(tiny)
+    assert re.search(r"degraded: discharge at SIM02: .* 2020-02-15 03:00 on .* falls 3\d-fold", capsys.readouterr().err)
+    with tiny.discharge() as table:
+        table.loc["2020-02-15T03:00":, "SIM02"] = np.nan
+    xr.testing.assert_equal(slipped, live(tiny))
 
 
-def test_an_absent_gauge_is_a_silent_one_unless_its_id_may_be_mistyped(tiny, capsys):
+def test_an_absent_gauge_is_a_silent_one(tiny, capsys):
     with tiny.discharge() as table:
         table["SIM03"] = np.nan
     silent = live(tiny)
@@ -51,9 +54,10 @@ def test_an_absent_gauge_is_a_silent_one_unless_its_id_may_be_mistyped(tiny, cap
     assert "No observation within 6 h from SIM03" in capsys.readouterr().out
     with tiny.discharge() as table:
         table["SIM3"] = 1.0
-    with pytest.raises(InputError, match=r"no column for SIM03.*basin\.discharge\.no_record$"):
-        live(tiny)
+    xr.testing.assert_equal(live(tiny), silent)
+    assert "The files lack SIM03 and have SIM3" in capsys.readouterr().out
     xr.testing.assert_equal(live(tiny, "basin.discharge.no_record=[SIM03]"), silent)
+    assert "degraded" not in capsys.readouterr().err
 
 
 def test_steps_before_a_feed_begins_are_missing(tiny):

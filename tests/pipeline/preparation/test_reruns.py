@@ -180,7 +180,7 @@ def test_no_forecast_is_issued_inside_an_interpolated_gap(tiny):
     tiny.call("evaluate", "device=cpu")
     assert whole.difference(forecasts(tiny.run()).issue_time.to_index()).tolist() == gap.tolist()
     with pytest.raises(InputError, match=r"stale observations: .* from 2020-02-15 05:00 to 2020-02-15 07:00"):
-        tiny.call(*LIVE)
+        tiny.call(*LIVE, "max_bridge_hours=0")
 
 
 def test_a_gap_in_the_weather_of_the_runoff_model_counts_too(tmp_path):

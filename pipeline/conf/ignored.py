@@ -1,0 +1,54 @@
+"""Refusing arguments that a command would ignore.
+
+The commands of a chain are given one list of arguments, so the keys of the chain's other stages pass.
+"""
+
+from collections.abc import Collection, Sequence
+from typing import Any
+
+from pydantic import BaseModel
+
+from pipeline.conf.load import flattened
+from pipeline.conf.settings import Settings
+from pipeline.errors import InputError
+
+# No chain that ends in a forecast has these, since a forecast is never launched.
+_NOT_FOR_FORECAST = {
+    "site": "it runs in one process",
+    "slurm": "it runs in one process",
+    "tasks_per_node": "it runs in one process",
+    "timeout_minutes": "it runs in one process",
+    "replace_graph": "only preprocess makes a graph",
+}
+# What a trained run has settled, less the keys that are stored in another form or that still have an effect.
+_SETTLED = ("model.", "train.", "seed.", "basin.window.")
+_NOT_SETTLED = ("model.name", "train.micro_batch", "train.checkpoint_minutes", "train.start_from")
+
+
+def refuse_ignored(command: str, settings: BaseModel, typed_keys: Collection[str]) -> None:
+    if not isinstance(settings, Settings):
+        return
+    sections = {key.partition(".")[0] for key in typed_keys}
+    if command == "forecast":
+        for section in sorted(sections & _NOT_FOR_FORECAST.keys()):
+            raise InputError(f"{section}: forecast would ignore it, as {_NOT_FOR_FORECAST[section]}; leave it out")
+    # Training may learn from the archive, and then its chain hands that to evaluate too.
+    is_chained = bool(sections & {"train", "launcher", "config"})
+    has_archive = "rain_forecast" in sections and settings.rain_forecast is not None
+    if command == "evaluate" and has_archive and settings.evaluate.rain != "archived" and not is_chained:
+        raise InputError("rain_forecast: evaluate would ignore it; add evaluate.rain=archived, or leave it out")
+
+
+def refuse_other_training(settings: Settings, typed_keys: Collection[str], trained: Sequence[dict[str, Any]]) -> None:
+    """A typed key of training must repeat the run's own value, in one of its stored settings `trained`."""
+    typed = tuple(f"{key}." for key in typed_keys if key not in ("basin", "model"))
+    stored = [flattened(config) for config in trained]
+    for key, value in flattened(settings.model_dump(mode="json", include={"model", "train", "seed", "basin"})).items():
+        if not f"{key}.".startswith(_SETTLED) or not f"{key}.".startswith(typed) or key in _NOT_SETTLED:
+            continue
+        was = [own[key] for own in stored if key in own]
+        if was and value is not None and value not in was:
+            raise InputError(
+                f"{key}={value}: would be ignored, as run {settings.run_name} was trained with {was[-1]}; "
+                "leave it out, or train a run with it"
+            )
