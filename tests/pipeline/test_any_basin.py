@@ -68,7 +68,7 @@ def test_each_input_reaches_the_forecast(site, model):
         assert abs(after - before).sel(gauge="low").max() > 1e-5, name
         before = after
 
-    site.write("gates.csv", f"time,POINT\n{tomorrow:%F},50\n")
+    site.write("gates.csv", f"time,left\n{tomorrow:%F},50\n")
     gates = ["scenario=gates", f"what_if.releases={site.root / 'gates.csv'}"]
     opened = call("forecast", *site.arguments("device=cpu", "run=r", f"issue_time={ISSUED}", *gates)).discharge[0]
     assert abs(opened - before).sel(gauge="low").max() > 1e-5
