@@ -17,6 +17,7 @@ from pipeline.conf.series import Discharge, Forcing, ForcingName, Inflow, Source
 from pipeline.conf.simulation import Simulation
 from pipeline.conf.terrain import Dams, Gauges, Terrain
 from pipeline.conf.trust import Trust
+from pipeline.conf.warning_levels import Warnings
 
 DAY_S = 86_400
 MOST_WINDOW_STEPS = 100_000
@@ -98,6 +99,7 @@ class Basin(Section):
     months: tuple[Month, Month] | None = None
     """First and last month of the season whose issue times are kept."""
     window: Window = Window()
+    warnings: Warnings = Warnings()
     simulation: Simulation | None = None
     """What `pipeline.simulate` makes up; marks all results as simulated."""
     fetch: Fetch | None = None

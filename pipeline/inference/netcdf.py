@@ -97,6 +97,11 @@ def write_dataset(path: Path, data: xr.Dataset, origin: Origin) -> None:
     if origin.places:
         is_place = np.arange(len(origin.gauge_ids)) >= len(origin.gauge_ids) - origin.places
         data = data.assign_coords(is_place=("gauge", is_place, {"long_name": "a point of places=, with no record"}))
+    write_with_origin(path, data, origin)
+
+
+def write_with_origin(path: Path, data: xr.Dataset, origin: Origin) -> None:
+    """For a data set that names its sites itself."""
     data = data.assign_attrs(
         weights=origin.weights,
         Conventions="CF-1.11",
@@ -104,8 +109,9 @@ def write_dataset(path: Path, data: xr.Dataset, origin: Origin) -> None:
         comment=f"{origin.caveat} {STAMPS}",
         format_version=FORMAT_VERSION,
     )
+    numeric = [name for name in data if data[name].dtype.kind in "biuf"]  # netCDF cannot compress text
     with atomic(path) as partial, writing(path):
-        data.to_netcdf(partial, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1} for name in data})
+        data.to_netcdf(partial, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1} for name in numeric})
 
 
 def lead_coordinate(leads: int, step_s: int) -> tuple[str, np.ndarray, dict[str, str]]:

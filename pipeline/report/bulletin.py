@@ -1,38 +1,42 @@
 """A live forecast's files, and its lines for the terminal."""
 
-import math
 from pathlib import Path
 
 import numpy as np
 import pandas as pd
 import xarray as xr
-from matplotlib import dates
-from matplotlib.figure import Figure
 
-from models import QUANTILES
-from pipeline.conf.clock import label, times
+from pipeline.conf.clock import label
 from pipeline.conf.settings import ForecastSettings
 from pipeline.data.region import region_ids
-from pipeline.files import all_or_none, atomic, write_csv
+from pipeline.errors import InputError
+from pipeline.files import all_or_none, write_csv
 from pipeline.inference import warm_state
+from pipeline.inference.earlier import FORECAST_NC, issued_files, read_issued
 from pipeline.inference.live import LiveForecast
-from pipeline.inference.netcdf import DISCHARGE, Origin, forecast_dataset, write_dataset
+from pipeline.inference.netcdf import Origin, write_dataset
 from pipeline.inference.places import PLACES
-from pipeline.report.headline import placed
+from pipeline.report.bulletin_page import BULLETIN, Bulletin, headline, past_steps, write_bulletin_page
+from pipeline.report.exchange import PI_XML, STATIONS_NC, write_pi_xml, write_stations
+from pipeline.report.forecast_data import forecast_data, side_by_side
+from pipeline.report.forecast_picture import draw_forecast
+from pipeline.report.forecast_tables import concern_table, lead_table, warning_table
+from pipeline.report.headline import MOST_GAUGES, placed
 from pipeline.report.river_files import RIVER_GPKG, RIVER_NC, write_river
 
-MOST_PANELS = 60
+FORECAST_CSV, WARNINGS_CSV, FORECAST_PNG = "forecast.csv", "warnings.csv", "forecast.png"
+_COMMON_FILES = (BULLETIN, FORECAST_NC, FORECAST_CSV, WARNINGS_CSV, STATIONS_NC, PI_XML)
+MOST_EARLIER = 5
 
 
 def write_bulletin(live: LiveForecast, settings: ForecastSettings) -> str:
-    folder = live.folder
-    table = _table(live)
-    names = ["forecast.nc", "forecast.csv", "forecast.png"]
-    notes = live.notes
+    folder, notes = live.folder, list(live.notes)
+    data = forecast_data(live, settings, notes).assign_attrs(live.provenance)
+    bulletin = _bulletin({settings.basin.name: live}, data, folder, notes)
+    names = [*_COMMON_FILES, FORECAST_PNG]
     with all_or_none(folder) as hidden:
-        write_dataset(hidden / "forecast.nc", _dataset(live), live.origin)
-        write_csv(hidden / "forecast.csv", table.assign(data="simulated") if live.origin.simulated else table)
-        _draw(hidden / "forecast.png", live)
+        _write_common_files(hidden, bulletin, live.origin)
+        draw_forecast(hidden / FORECAST_PNG, bulletin, _title(live))
         if live.river is not None:
             write_river(hidden, live, live.river)
             names += [RIVER_NC, RIVER_GPKG]
@@ -48,39 +52,62 @@ def write_bulletin(live: LiveForecast, settings: ForecastSettings) -> str:
     written = f"{', '.join(names[:-1])} and {names[-1]}"
     if live.warm_state:
         written += f", and {warm_state.FILE} for raw files from {label((live.warm_state.step + 1) * live.step_s)} on,"
-
-    peaks = table.loc[table.groupby("gauge", sort=False).discharge.idxmax(), ["gauge", "time", "discharge"]]
-    peaks = peaks.rename(columns={"time": "peak_time", "discharge": "peak_m3s"})
-    if not np.isnan(live.flood_m3s).all():
-        peaks = peaks.assign(flood_m3s=live.flood_m3s, highest_flood_chance=live.flood_chance.max(1).round(2))
-    listing = peaks.to_string(index=False, na_rep="", float_format="%.4g")
-    return "\n".join([_title(live), listing, *notes, f"wrote {written} to {folder}"])
+    return "\n".join([_title(live), headline(bulletin), _listing(bulletin), *notes, f"wrote {written} to {folder}"])
 
 
 def write_region_bulletin(folder: Path, by_basin: dict[str, LiveForecast]) -> str:
-    """The basins' forecasts side by side. Each has its picture and its river in a folder of its own."""
+    """The basins' forecasts side by side, once each has been written to its own folder."""
     issued = list(by_basin.values())
-    ids = region_ids(list(by_basin), [live.sites.id for live in issued])
-    tables = [
-        _table(live).assign(gauge=own_ids.repeat(live.forecasts.point.shape[2]), basin=name)
-        for (name, live), own_ids in zip(by_basin.items(), ids, strict=True)
-    ]
-    notes = " ".join(f"{name}: {live.origin.caveat}" for name, live in by_basin.items() if live.notes)
-    simulated = any(live.origin.simulated for live in issued)
-    origin = Origin(np.concatenate(ids), simulated, notes, issued[0].origin.weights)
-    table = pd.concat(tables, ignore_index=True)
+    ids = np.concatenate(region_ids(list(by_basin), [live.sites.id for live in issued]))
+    data = side_by_side([xr.load_dataset(live.folder / FORECAST_NC) for live in issued], ids)
+    data.attrs = {"title": data.title, "step_s": issued[0].step_s} | _provenance_of_all(by_basin)
+    notes = [f"{name}: {note}" for name, live in by_basin.items() for note in live.notes]
+    origin = Origin(ids, any(live.origin.simulated for live in issued), " ".join(notes), issued[0].origin.weights)
+    bulletin = _bulletin(by_basin, data, folder, notes)
     with all_or_none(folder) as hidden:
-        write_dataset(hidden / "forecast.nc", xr.concat(map(_dataset, issued), "gauge"), origin)
-        write_csv(hidden / "forecast.csv", table.assign(data="simulated") if simulated else table)
-    return f"wrote forecast.nc and forecast.csv for all basins to {folder}"
+        _write_common_files(hidden, bulletin, origin, is_region=True)
+    return f"{headline(bulletin)}\nwrote {', '.join(_COMMON_FILES)} for all basins to {folder}"
 
 
-def _dataset(live: LiveForecast) -> xr.Dataset:
-    data = forecast_dataset(np.array([live.issue_step]), live.step_s, live.forecasts).assign(
-        flood_threshold=("gauge", live.flood_m3s, DISCHARGE),
-        flood_chance=(("issue_time", "gauge", "lead"), live.flood_chance[None], {"units": "1"}),
-    )
-    return data.assign_attrs(title="A forecast")
+def _provenance_of_all(by_basin: dict[str, LiveForecast]) -> dict[str, str]:
+    """Where the basins differ, each one's entry goes under its name."""
+    joined = {}
+    for key in dict.fromkeys(key for live in by_basin.values() for key in live.provenance):
+        entries = {name: live.provenance.get(key, "") for name, live in by_basin.items()}
+        distinct = set(entries.values())
+        by_name = "\n".join(f"{name}: {entry}" for name, entry in entries.items())
+        joined[key] = distinct.pop() if len(distinct) == 1 else by_name
+    return joined
+
+
+def _bulletin(by_basin: dict[str, LiveForecast], data: xr.Dataset, folder: Path, notes: list[str]) -> Bulletin:
+    """Of the forecasts beside `folder` that were issued during the hydrograph's past, it takes a few, evenly spread."""
+    live = next(iter(by_basin.values()))
+    is_what_if = "scenario" in live.provenance  # its neighbours were never issued
+    issued = {} if is_what_if else issued_files(folder.parent, live.step_s).get("", {})
+    steps = [step for step in issued if live.issue_step - past_steps(data) <= step < live.issue_step]
+    earlier = {}
+    for position in np.linspace(0, len(steps) - 1, min(len(steps), MOST_EARLIER)).round().astype(int):
+        try:
+            earlier[steps[position]] = read_issued(issued[steps[position]], data.gauge.values)
+        except InputError as error:  # an old file must not hold up today's forecast
+            notes.append(f"An earlier forecast is not shown: {error}")
+    warnings = warning_table(data)
+    return Bulletin(by_basin, data, warnings, concern_table(data, warnings), earlier, notes)
+
+
+def _write_common_files(folder: Path, bulletin: Bulletin, origin: Origin, is_region: bool = False) -> None:
+    data = bulletin.data
+    # netCDF would take a dimension of no length for an unlimited one.
+    write_dataset(folder / FORECAST_NC, data if data.sizes["warning"] else data.drop_dims("warning"), origin)
+    basin_of_site = np.repeat(list(bulletin.by_basin), [len(live.sites.id) for live in bulletin.by_basin.values()])
+    for name, table in ((FORECAST_CSV, lead_table(data)), (WARNINGS_CSV, bulletin.warnings)):
+        if is_region:
+            table = table.assign(basin=basin_of_site[table.site])
+        write_csv(folder / name, (table.assign(data="simulated") if origin.simulated else table).drop(columns="site"))
+    write_stations(folder / STATIONS_NC, data, origin)
+    write_pi_xml(folder / PI_XML, data, origin)
+    write_bulletin_page(folder / BULLETIN, bulletin)
 
 
 def _title(live: LiveForecast) -> str:
@@ -88,41 +115,14 @@ def _title(live: LiveForecast) -> str:
     return f"Forecast issued at {label(live.issue_step * live.step_s)} UTC{simulated}"
 
 
-def _table(live: LiveForecast) -> pd.DataFrame:
-    point, quantiles = live.forecasts.point[0], live.forecasts.quantiles
-    gauge, lead = np.indices(point.shape).reshape(2, -1)
-    columns = {"gauge": live.sites.id[gauge], "lead": lead + 1, "time": times(live.issue_step + lead + 1, live.step_s)}
-    columns["discharge"] = point.ravel()
-    if quantiles is not None:
-        columns |= {f"q{100 * level:02.0f}": quantiles[..., n].ravel() for n, level in enumerate(QUANTILES)}
-    return pd.DataFrame(columns | {"flood_m3s": live.flood_m3s[gauge], "flood_chance": live.flood_chance.ravel()})
-
-
-def _draw(path: Path, live: LiveForecast) -> None:
-    """The places first, and then the largest rivers."""
-    sites, point, band = live.sites, live.forecasts.point[0], live.forecasts.quantiles
-    shown = np.lexsort([-live.graph.attributes["upstream_area_km2"][sites.node], ~sites.is_place])[:MOST_PANELS]
-    columns, recent = math.ceil((len(shown) / 3) ** 0.5), live.recent[-2 * point.shape[1] :]
-    rows = math.ceil(len(shown) / columns)
-    figure = Figure((max(8, 5 * columns), 2.4 * rows + 1), layout="constrained")
-    before, after = np.split(
-        times(live.issue_step + np.arange(-len(recent), point.shape[1]) + 1, live.step_s), [len(recent)]
-    )
-    for panel, gauge in enumerate(shown, 1):
-        axes = figure.add_subplot(rows, columns, panel, ylabel="m³/s")
-        axes.set_title(f"{sites.id[gauge]}  {sites.name[gauge]}"[:60], loc="left", parse_math=False)
-        axes.plot(before, recent[:, gauge], "k.-", markersize=3, label="observed")
-        axes.plot(after, point[gauge], "C0.-", markersize=3, label="forecast")
-        if band is not None:
-            for outer, name in enumerate(("5-95%", "25-75%")):
-                low, high = band[0, gauge, :, outer], band[0, gauge, :, -1 - outer]
-                axes.fill_between(after, low, high, color="C0", alpha=0.15 * (1 + outer), linewidth=0, label=name)
-        if not np.isnan(live.flood_m3s[gauge]):
-            axes.axhline(live.flood_m3s[gauge], color="C3", linestyle="--", label="flood threshold")
-        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(axes.xaxis.get_major_locator()))
-    entries = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
-    figure.axes[0].legend(entries.values(), entries, fontsize="small", frameon=False)
-    figure.suptitle(_title(live))
-    figure.supxlabel(" ".join(live.notes), fontsize="small", wrap=True, parse_math=False)
-    with atomic(path) as partial:
-        figure.savefig(partial, format="png")
+def _listing(bulletin: Bulletin) -> str:
+    """The sites in order of concern."""
+    concern, data = bulletin.concern, bulletin.data
+    table = concern[["gauge", "peak_time", "peak_m3s"]]
+    if data.flood_threshold.notnull().any():
+        chance = data.flood_chance.values[0].max(1).round(2)
+        table = table.join(pd.DataFrame({"flood_m3s": data.flood_threshold.values, "highest_flood_chance": chance}))
+    if concern.severity.any():
+        table = table.assign(warning=concern.warning, chance=concern.chance.round(2))
+    listing = table.head(MOST_GAUGES).to_string(index=False, na_rep="", float_format="%.4g")
+    return listing + (f"\nand {len(table) - MOST_GAUGES} more, of less concern" if len(table) > MOST_GAUGES else "")

@@ -5,7 +5,6 @@ from importlib import resources
 from pathlib import Path
 from typing import Any
 
-import jinja2
 import numpy as np
 import pandas as pd
 from jinja2.utils import htmlsafe_json_dumps
@@ -16,6 +15,7 @@ from pipeline.report import charts, packing
 from pipeline.report.charts import Chart, Choice
 from pipeline.report.hydrographs import Hydrographs
 from pipeline.report.leads import step_size
+from pipeline.report.templates import render
 from pipeline.report.verdict import Verdict
 from pipeline.terrain.graph import GaugeSites
 
@@ -150,10 +150,8 @@ def _script_data(page: Page) -> tuple[dict[str, Any], dict[int, dict[str, Any]]]
 
 
 def _render(page: Page, data: dict[str, Any], thinning: str) -> str:
-    environment = jinja2.Environment(
-        loader=jinja2.PackageLoader(__package__, "assets"), autoescape=True, undefined=jinja2.StrictUndefined
-    )
-    return environment.get_template("page.html").render(
+    return render(
+        "page.html",
         page=page,
         data=data,
         json=_json(data),

@@ -49,7 +49,7 @@ def _dataset(live: LiveForecast, flow: np.ndarray) -> xr.Dataset:
         "downstream": ("node", graph.downstream.astype(np.int32), {"long_name": "the node that it drains to, or -1"}),
         "gauge_node": ("gauge", live.sites.node.astype(np.int32), {"long_name": "the node of each gauge or place"}),
     }
-    return xr.Dataset(variables, coordinates, {"title": "A forecast for every reach"})
+    return xr.Dataset(variables, coordinates, live.provenance | {"title": "A forecast for every reach"})
 
 
 def _reaches(live: LiveForecast, data: xr.Dataset) -> pd.DataFrame:

@@ -1,0 +1,54 @@
+"""`forecast.png`: the hydrographs of the few sites of most concern. The bulletin has them all."""
+
+import math
+import textwrap
+from pathlib import Path
+
+from matplotlib import dates
+from matplotlib.figure import Figure
+
+from pipeline.conf.clock import times
+from pipeline.files import atomic
+from pipeline.inference.netcdf import BAND, POINT
+from pipeline.report.bulletin_page import Bulletin, past_steps
+
+MOST_PANELS = 6
+# In inches. The layout is fixed, since fitting it to the labels takes longer than all the drawing.
+PANEL_HEIGHT, TITLE_HEIGHT, LINE_HEIGHT = 2.4, 0.8, 0.16
+
+
+def draw_forecast(path: Path, bulletin: Bulletin, title: str) -> None:
+    live, data = bulletin.first, bulletin.data
+    shown = bulletin.concern.head(MOST_PANELS)
+    columns = 1 if len(shown) <= 3 else 2
+    rows = math.ceil(len(shown) / columns)
+    notes = textwrap.wrap(" ".join(bulletin.notes), 130, max_lines=8)
+    below = 0.6 + LINE_HEIGHT * len(notes)
+    height = TITLE_HEIGHT + PANEL_HEIGHT * rows + below
+    figure = Figure((10, height))
+    grid = figure.add_gridspec(
+        rows, columns, left=0.08, right=0.98, top=1 - TITLE_HEIGHT / height, bottom=below / height, hspace=0.45
+    )
+    recent = data.isel(past=slice(-past_steps(data), None))
+    before, after = times(live.issue_step + recent.past.values, live.step_s), data.valid_time.values[0]
+    for panel, row in enumerate(shown.itertuples()):
+        site = row.Index
+        axes = figure.add_subplot(grid[panel], ylabel="m³/s")
+        axes.set_title(f"{row.gauge}  {row.name}"[:45], loc="left", y=1, parse_math=False)
+        axes.plot(before, recent.observed.values[0, site], "k.-", markersize=3, label="observed")
+        axes.plot(after, data[POINT].values[0, site], "C0.-", markersize=3, label="forecast")
+        if BAND in data:
+            for outer, name in enumerate(("5-95%", "25-75%")):
+                low, high = data[BAND].values[0, site, :, outer], data[BAND].values[0, site, :, -1 - outer]
+                axes.fill_between(after, low, high, color="C0", alpha=0.15 * (1 + outer), linewidth=0, label=name)
+        if not math.isnan(flood_m3s := data.flood_threshold.values[site]):
+            axes.axhline(flood_m3s, color="C3", linestyle="--", label="flood threshold")
+        axes.locator_params("y", nbins=4)
+        axes.xaxis.set_major_locator(locator := dates.AutoDateLocator(minticks=3, maxticks=7))
+        axes.xaxis.set_major_formatter(dates.ConciseDateFormatter(locator))
+    entries = {name: line for axes in figure.axes for line, name in zip(*axes.get_legend_handles_labels(), strict=True)}
+    figure.axes[0].legend(entries.values(), entries, loc="upper left", fontsize="small", frameon=False)
+    figure.suptitle(title, y=1 - 0.1 / height, parse_math=False)
+    figure.text(0.02, 0.08 / height, "\n".join(notes), fontsize="small", va="bottom", parse_math=False)
+    with atomic(path) as partial:
+        figure.savefig(partial, format="png")

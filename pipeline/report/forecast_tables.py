@@ -1,0 +1,76 @@
+"""A live forecast as tables, from the contents of `forecast.nc`. The column `site` is the position along `gauge`."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from models import QUANTILES
+from pipeline.inference.netcdf import BAND
+
+# Below this chance, the few draws that pass a level say little about the time.
+LEAST_TIMED_CHANCE = 0.01
+# Of the cases in which a level is passed, the share that have passed it by each of these times.
+PASSING_SHARES = {"earliest_time": 0.1, "likely_time": 0.5, "latest_time": 0.9}
+QUANTILE_NAMES = [f"q{100 * level:02.0f}" for level in QUANTILES]
+
+
+def lead_table(data: xr.Dataset) -> pd.DataFrame:
+    """A row for each site and lead."""
+    point = data.discharge.values[0]
+    site, lead = np.indices(point.shape).reshape(2, -1)
+    columns = {"site": site, "gauge": data.gauge.values[site], "lead": lead + 1}
+    columns |= {"time": data.valid_time.values[0, lead], "discharge": point.ravel()}
+    if BAND in data:
+        columns |= {name: data[BAND].values[..., n].ravel() for n, name in enumerate(QUANTILE_NAMES)}
+    columns |= {"flood_m3s": data.flood_threshold.values[site], "flood_chance": data.flood_chance.values.ravel()}
+    if "water_level" in data:
+        columns["level_m"] = data.water_level.values.ravel()
+    if "water_level_quantile" in data:
+        levels = data.water_level_quantile.values
+        columns |= {f"level_{name}_m": levels[..., n].ravel() for n, name in enumerate(QUANTILE_NAMES)}
+    return pd.DataFrame(columns)
+
+
+def warning_table(data: xr.Dataset) -> pd.DataFrame:
+    """A row for each site and each of its levels, from the lowest."""
+    has_level = ~np.isnan(data.warning_threshold.values)
+    site, warning = np.nonzero(has_level)
+    by_lead = data.warning_chance.values[0][has_level]
+    chance = by_lead[:, -1]
+    columns = {
+        "site": site,
+        "gauge": data.gauge.values[site],
+        "warning": data.warning.values[warning],
+        "severity": data.warning_severity.values[has_level],
+        "threshold_m3s": data.warning_threshold.values[has_level],
+        "low_m3s": data.warning_threshold_low.values[has_level],
+        "high_m3s": data.warning_threshold_high.values[has_level],
+        "level_m": data.warning_water_level.values[has_level],
+        "above_now": data.warning_above_now.values[0][has_level].astype(bool),
+        "chance": chance.round(4),
+        "raised": data.warning_raised.values[0][has_level].astype(bool),
+    }
+    for name, share in PASSING_SHARES.items():
+        lead = (by_lead >= share * chance[:, None]).argmax(1)
+        columns[name] = np.where(chance >= LEAST_TIMED_CHANCE, data.valid_time.values[0, lead], np.datetime64("NaT"))
+    return pd.DataFrame(columns).sort_values(["site", "threshold_m3s"], kind="stable", ignore_index=True)
+
+
+def concern_table(data: xr.Dataset, warnings: pd.DataFrame) -> pd.DataFrame:
+    """A row for each site, with its peak and its highest raised warning. The site of most concern comes first.
+
+    Sites of one severity go by the chance of their next level, and then by how near the peak comes to the lowest.
+    """
+    point = data.discharge.values[0]
+    sites = pd.DataFrame({"gauge": data.gauge.values, "name": data.gauge_name.values, "peak_m3s": point.max(1)})
+    sites["peak_lead"] = point.argmax(1) + 1
+    sites["peak_time"] = data.valid_time.values[0, point.argmax(1)]
+    counted = warnings[warnings.severity > 0]
+    raised = counted[counted.raised].drop_duplicates("site", keep="last").set_index("site")
+    following = counted[~counted.raised].drop_duplicates("site").set_index("site")
+    sites["severity"] = raised.severity.reindex(sites.index, fill_value=0)
+    sites["warning"] = raised.warning.reindex(sites.index, fill_value="")
+    sites["chance"] = raised.chance
+    sites["next_chance"] = following.chance.round(2).reindex(sites.index, fill_value=0)
+    sites["nearness"] = sites.peak_m3s / counted.groupby("site").threshold_m3s.min()
+    return sites.sort_values(["severity", "next_chance", "nearness", "peak_m3s"], ascending=False, kind="stable")

@@ -1,0 +1,153 @@
+"""Rating tables and named warning levels. Each column's heading ends with its unit."""
+
+import re
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+import numpy as np
+
+from pipeline.conf.section import Table
+from pipeline.errors import InputError
+from pipeline.sources.formats import open_rows
+from pipeline.sources.headings import IDS, find
+from pipeline.sources.ids import IdIndex, listed
+from pipeline.sources.names import plain
+from pipeline.sources.numbers import NumberReader
+from pipeline.sources.own_quantity import SURE_SENTINELS
+
+KEY = "basin.warnings"
+FOOT_M = 0.3048
+_TO_M = {"m": 1, "cm": 0.01, "ft": FOOT_M}
+_TO_M3S = {"m3s": 1, "m3_s": 1, "cfs": FOOT_M**3, "ft3_s": FOOT_M**3}
+_NAME_AND_UNIT = re.compile(f"(.+?)_({'|'.join(_TO_M | _TO_M3S)})")
+_UNITS = "_m, _cm or _ft for a level, and _m3s or _cfs for a flow"
+
+
+@dataclass(frozen=True)
+class Rating:
+    """Linear between its points. Beyond them it gives NaN, since a river over its banks follows another curve."""
+
+    level_m: np.ndarray  # ascending
+    flow_m3s: np.ndarray
+
+    def level_at(self, flow_m3s: np.ndarray) -> np.ndarray:
+        return np.interp(flow_m3s, self.flow_m3s, self.level_m, left=np.nan, right=np.nan)
+
+    def flow_at(self, level_m: float) -> float:
+        return float(np.interp(level_m, self.level_m, self.flow_m3s, left=np.nan, right=np.nan))
+
+
+@dataclass(frozen=True)
+class _Column:
+    name: str  # without its unit
+    is_level: bool  # or else a flow
+    values: np.ndarray  # by row, in m or m3/s
+
+
+@dataclass(frozen=True)
+class _SiteRows:
+    rows_by_site: dict[int, list[int]]
+    where: list[str]  # each row's file and line, for messages
+    columns: list[_Column]
+    unread: list[str]  # the columns of numbers that state no unit
+
+
+def read_ratings(settings: Table, ids: Sequence[str], notes: list[str]) -> dict[int, Rating]:
+    """By the site's position in `ids`."""
+    table = _read(settings, f"{KEY}.ratings", ids, notes)
+    if sorted(column.is_level for column in table.columns) != [False, True]:
+        raise InputError(
+            f"{settings.file}: needs one column of levels and one of flows, such as level_m and discharge_m3s; "
+            f"a heading ends with {_UNITS}"
+        )
+    flows, levels = (column.values for column in sorted(table.columns, key=lambda column: column.is_level))
+    ratings = {}
+    for site, rows in table.rows_by_site.items():
+        for row in rows:
+            if not np.isfinite(levels[row]) or not 0 <= flows[row] < np.inf:
+                raise InputError(f"{table.where[row]}: a rating's point needs a level, and a flow of zero or more")
+        rows = sorted(rows, key=lambda row: levels[row])
+        is_wrong = (np.diff(levels[rows]) == 0) | (np.diff(flows[rows]) < 0)
+        if is_wrong.any():
+            raise InputError(
+                f"{table.where[rows[is_wrong.argmax() + 1]]}: in the rating of {ids[site]}, each level must come "
+                "once, and the flow must not fall as the level rises"
+            )
+        if flows[rows[0]] == flows[rows[-1]]:
+            raise InputError(f"{table.where[rows[0]]}: the rating of {ids[site]} needs at least two different flows")
+        ratings[site] = Rating(levels[rows], flows[rows])
+    return ratings
+
+
+def read_levels(
+    settings: Table, ids: Sequence[str], ratings: dict[int, Rating], notes: list[str]
+) -> dict[str, np.ndarray]:
+    """Each level's flow at each site in m3/s, NaN where it has none. The lowest level comes first."""
+    table = _read(settings, f"{KEY}.levels", ids, notes)
+    if table.unread or not table.columns:  # passed over, such a column would be a warning that is never raised
+        cause = f"its column {table.unread[0]} states no unit" if table.unread else "has no column of levels"
+        raise InputError(f"{settings.file}: {cause}; end each level's heading with {_UNITS}")
+    flows = {column.name: np.full(len(ids), np.nan) for column in table.columns}
+    for site, (row, *more_rows) in table.rows_by_site.items():
+        if more_rows:
+            raise InputError(f"{table.where[more_rows[0]]}: {ids[site]} is listed twice")
+        for column in table.columns:
+            if np.isnan(column.values[row]):
+                continue
+            what = f"{table.where[row]}: the level {column.name} of {ids[site]}"
+            if not np.isnan(flows[column.name][site]):
+                raise InputError(f"{what} is stated in two columns; keep one")
+            flows[column.name][site] = _as_flow(column.values[row], column.is_level, ratings.get(site), what)
+        stated = np.array([own[site] for own in flows.values() if not np.isnan(own[site])])
+        if (np.diff(stated) < 0).any():
+            raise InputError(f"{table.where[row]}: the levels of {ids[site]} must rise in the order {', '.join(flows)}")
+    return flows
+
+
+def _as_flow(value: float, is_level: bool, rating: Rating | None, what: str) -> float:
+    if is_level:
+        if rating is None:
+            raise InputError(f"{what} is a water level, so it needs a rating in {KEY}.ratings.file")
+        if np.isnan(rating.flow_at(value)):
+            raise InputError(
+                f"{what} is {value:g} m, but its rating runs from {rating.level_m[0]:g} to {rating.level_m[-1]:g} m; "
+                "extend the rating, or check that both have one datum"
+            )
+        value = rating.flow_at(value)
+    if not 0 < value < np.inf:
+        raise InputError(f"{what} is a flow of {value:g} m3/s; leave it empty if unknown")
+    return value
+
+
+def _read(settings: Table, key: str, ids: Sequence[str], notes: list[str]) -> _SiteRows:
+    def header_score(headings: list[str]) -> int:
+        return 0 if find(headings, IDS) is None else len(headings)
+
+    table = open_rows(settings.file, settings, key, header_score, "a column id", has_times=False)
+    rows = table.all_rows()
+    id_column = find(table.columns, ("id", *IDS))
+    reader = NumberReader(table, settings.decimal, key)
+    columns, unread = [], []
+    for position, heading in enumerate(map(plain, table.columns)):
+        if match := _NAME_AND_UNIT.fullmatch(heading):
+            name, unit = match.groups()
+            values = reader.read(rows, [position])[:, 0]
+            values[np.isin(values, SURE_SENTINELS)] = np.nan
+            columns.append(_Column(name.replace("_", " "), unit in _TO_M, values * (_TO_M | _TO_M3S)[unit]))
+        elif position != id_column and heading not in ("", "name", "note"):
+            if any(re.fullmatch(r"-?[\d.,]+", cell) for cell in rows.fields[:, position].tolist()):
+                unread.append(heading)
+    reader.finish()
+
+    row_ids = rows.fields[:, id_column].tolist()
+    distinct = list(dict.fromkeys(row_ids))
+    site_of = {distinct[place]: site for place, site in IdIndex(ids).find_each(distinct).items()}
+    if not site_of:
+        raise InputError(f"{settings.file}: has no row for any of {listed(ids)}")
+    if others := [own for own in distinct if own not in site_of]:
+        notes.append(f"{settings.file.name} has rows for {listed(others)}, which this forecast does not have.")
+    rows_by_site: dict[int, list[int]] = {}
+    for row, own in enumerate(row_ids):
+        if own in site_of:
+            rows_by_site.setdefault(site_of[own], []).append(row)
+    return _SiteRows(rows_by_site, [f"{settings.file}, line {line}" for line in rows.lines], columns, unread)
