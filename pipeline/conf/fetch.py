@@ -17,6 +17,11 @@ def site_number(text: str) -> str:
     return match[1]
 
 
+def require_plain_address(key: str, url: str) -> None:
+    if not re.fullmatch(r"https?://[\w.-]+(:\d{1,5})?(/[^\s?#@]*)?", url):
+        raise ValueError(f"{key} must be an http or https address with no password or query")
+
+
 class Fetch(Section):
     sites: tuple[Annotated[str, AfterValidator(site_number)], ...] = ()
     """USGS site numbers to write the gauge table from; by default the table is yours, and its ids are the sites."""
@@ -45,8 +50,8 @@ class Fetch(Section):
     @model_validator(mode="after")
     def _consistent(self) -> Self:
         for key, value in self:
-            if key.endswith("_url") and not re.fullmatch(r"https?://[\w.-]+(:\d{1,5})?(/[^\s?#@]*)?", value):
-                raise ValueError(f"{key} must be an http or https address with no password or query")
+            if key.endswith("_url"):
+                require_plain_address(key, value)
         if 360 % self.dem_arcsec:
             raise ValueError(f"dem_arcsec={self.dem_arcsec} must divide 360, as 1, 2, 3, 6 and 15 do")
         if self.dates and self.dates[0] > self.dates[1]:

@@ -5,6 +5,7 @@ empty is used as it is, and asked for again by every fetch.
 """
 
 from dataclasses import dataclass, replace
+from pathlib import Path
 
 import numpy as np
 import pandas as pd
@@ -13,7 +14,8 @@ from pipeline.conf.fetch import site_number
 from pipeline.errors import InputError
 from pipeline.fetching import usgs
 from pipeline.fetching.job import Job, progress
-from pipeline.fetching.web import ServiceError
+from pipeline.fetching.plan import SETTLED_AFTER
+from pipeline.fetching.web import ServiceError, TransientError
 from pipeline.sources.paths import digest
 
 DISCHARGE_PARAMETER = "00060"
@@ -115,7 +117,7 @@ class Discharge:
             )
         unsettled = len(self._due())
         with job.folder.writing(self._path, self._request if unsettled else self._request + _APPROVED) as partial:
-            table.to_csv(partial, index_label="time", date_format="%Y-%m-%dT%H:%MZ", float_format="%.6g")
+            _write_table(partial, table)
         shares = table.notna().mean()
         summary = (
             f"{len(shares)} sites have {shares.mean():.0%} of the hours; "
@@ -124,6 +126,58 @@ class Discharge:
         if unsettled:
             summary += f"; the next fetch asks again for the site-years that are provisional or empty ({unsettled})"
         return summary
+
+
+def fetch_recent_discharge(job: Job, now: pd.Timestamp) -> str:
+    """Add the hours up to `now` to the file. Those of the archive's dates stay as they are, since runs rest on them."""
+    path = job.plan.files["discharge"]
+    if not (requests := job.folder.dated_requests(path)):
+        raise InputError(f"{path}: has not been fetched yet; run fetch without until=now first")
+    first, last, rest = max(requests, key=lambda request: (request[1] - request[0], request[2]))
+    archive_end = pd.Timestamp(last) + pd.Timedelta(days=1)
+    hours = pd.date_range(max(archive_end, pd.Timestamp(job.plan.first)), now, freq="h")[1:]
+    kept = pd.read_csv(path, index_col="time", parse_dates=True).tz_localize(None)
+    table = kept.reindex(kept.index.union(hours))
+    failures = []
+    for site in job.site_ids:
+        flow = table[site].reindex(hours).dropna() if site in table else pd.Series()
+        is_whole = len(flow) and flow.index[0] <= hours[0] + SETTLED_AFTER  # or else recent_days may have grown
+        asked = hours[hours > flow.index[-1] - SETTLED_AFTER] if is_whole else hours
+        try:
+            for _, year in asked.to_series().groupby(asked.year):
+                _update(table, job, site, pd.DatetimeIndex(year))
+        except InputError as error:
+            failures.append(str(error))
+            if isinstance(error, TransientError):  # the service is down, or its quota is spent
+                break
+    table = table[(table.index <= archive_end) | table.notna().any(axis=1)]
+    if not table.equals(kept):
+        with job.folder.writing(path, f"{first}/{last}/{rest}") as partial:
+            _write_table(partial, table)
+    if failures:
+        raise ServiceError("; ".join(dict.fromkeys(failures)))
+    last_day = table.reindex(hours[-24:], columns=job.site_ids)
+    silent = last_day.columns[last_day.isna().all()]
+    if len(silent) == len(job.site_ids):
+        raise ServiceError("USGS has no reading of the last 24 hours for any site")
+    newest = f"up to {last_day.last_valid_index():%Y-%m-%d %H:%M} UTC"
+    return f"{newest}; nothing in the last 24 hours from {', '.join(silent)}" if len(silent) else newest
+
+
+def _update(table: pd.DataFrame, job: Job, site: str, hours: pd.DatetimeIndex) -> None:
+    """An hour that USGS has readings for takes them, also if they are now marked as ice. The others erase nothing."""
+    readings = _readings(job, site, hours)
+    if not readings.empty:
+        is_answered = hours.isin(_hour_of(readings))
+        table.loc[hours[is_answered], site] = _hourly(readings, site, hours)[is_answered]
+
+
+def _write_table(path: Path, table: pd.DataFrame) -> None:
+    table.to_csv(path, index_label="time", date_format="%Y-%m-%dT%H:%MZ", float_format="%.6g")
+
+
+def _hour_of(readings: pd.DataFrame) -> pd.Series:
+    return pd.to_datetime(readings.time, utc=True).dt.tz_localize(None).dt.ceil("h")
 
 
 def _readings(job: Job, site: str, hours: pd.DatetimeIndex) -> pd.DataFrame:
@@ -146,8 +200,7 @@ def _hourly(readings: pd.DataFrame, site: str, hours: pd.DatetimeIndex) -> np.nd
     unsound = readings.qualifier.map(str).str.contains(r"\b(?:ICE|EQUIP\w*|EQP)\b", case=False)
     flow = readings.value.mask(unsound | (readings.value <= SENTINEL)) * M3_PER_FT3
     flow[flow.isna() & ~unsound & readings.qualifier.map(str).str.contains(r"\b(?:DRY|ZFL|ZEROFLOW)\b", case=False)] = 0
-    hour = pd.to_datetime(readings.time, utc=True).dt.tz_localize(None).dt.ceil("h")
-    series = flow.groupby([hour, readings.time_series_id]).mean().unstack().reindex(hours)
+    series = flow.groupby([_hour_of(readings), readings.time_series_id]).mean().unstack().reindex(hours)
     # Two records may be two sensors, or two outlets of a dam.
     shared = series[series.count(axis=1) > 1]
     if (shared.max(axis=1) - shared.min(axis=1) > SERIES_TOLERANCE * shared.max(axis=1).abs()).mean() > 0.5:

@@ -3,15 +3,15 @@
 import contextlib
 import functools
 import json
-from collections.abc import Callable
+from collections.abc import Callable, Mapping
 from datetime import date
 from pathlib import Path
 
+import pandas as pd
 import shapely
 
 from hpc.lock import FolderLock
 from pipeline.conf.basin import Basin
-from pipeline.conf.fetch import Item
 from pipeline.errors import InputError
 from pipeline.fetching import dams, elevation, region, sites, temperature
 from pipeline.fetching.discharge import Discharge
@@ -20,7 +20,7 @@ from pipeline.fetching.job import Job
 from pipeline.fetching.plan import Plan, make_plan
 from pipeline.fetching.rain import MISSING_HOURS, Rain
 from pipeline.fetching.web import ServiceError, Web
-from pipeline.files import remove_partials, write_csv
+from pipeline.files import write_csv
 from pipeline.sources import simulated
 from pipeline.sources.paths import digest
 
@@ -35,15 +35,13 @@ def download(basin: Basin, say: Callable[[str], None]) -> Path:
         )
     with FolderLock(plan.folder), contextlib.closing(Web(plan.settings.retries, say)) as web:
         folder = Folder(plan.folder)
-        _require_own(plan, folder)
-        folder.cache.mkdir(exist_ok=True)
-        for path in (folder.root, folder.cache):
-            remove_partials(path)
+        require_own(plan, folder)
+        folder.tidy()
         _fetch_files(*_checked_job(basin, plan, folder, web, say))
     return plan.folder
 
 
-def _require_own(plan: Plan, folder: Folder) -> None:
+def require_own(plan: Plan, folder: Folder) -> None:
     advice = {pattern: f", or add {item} to basin.fetch.skip to keep it" for item, pattern in plan.files.items()}
     for pattern in (*plan.files.values(), Path(region.EXTENT), Path(MISSING_HOURS)):
         for path in folder.matching(pattern):
@@ -53,10 +51,10 @@ def _require_own(plan: Plan, folder: Folder) -> None:
                 )
 
 
-def _checked_job(
+def placed_job(
     basin: Basin, plan: Plan, folder: Folder, web: Web, say: Callable[[str], None]
-) -> tuple[Job, Rain | None]:
-    """Settle the gauges and the box, and write them only once they have passed the checks."""
+) -> tuple[Job, pd.DataFrame]:
+    """With the gauge table. The sites and their outlines are asked for once, and then kept in the folder's cache."""
     settings = plan.settings
     writes_table = "gauges" in plan.files
     gauges = sites.looked_up_sites(settings, folder, web) if writes_table else sites.tabled_sites(basin.gauges)
@@ -66,7 +64,17 @@ def _checked_job(
     if not kept:
         raise InputError("basin.gauges.exclude leaves no gauge")
     job = Job(basin, plan, kept, region.find_region(gauges, outlines, folder), folder, web, say)
-    say(f"{basin.name}: {len(kept)} gauges in {list(job.region.box)}, from {plan.first} to {plan.last}")
+    if writes_table and catchments:
+        gauges = gauges.assign(downstream_id=sites.downstream_ids(gauges, catchments))
+    return job, gauges
+
+
+def _checked_job(
+    basin: Basin, plan: Plan, folder: Folder, web: Web, say: Callable[[str], None]
+) -> tuple[Job, Rain | None]:
+    """Settle the gauges and the box, and write them only once they have passed the checks."""
+    job, gauges = placed_job(basin, plan, folder, web, say)
+    say(f"{basin.name}: {len(job.site_ids)} gauges in {list(job.region.box)}, from {plan.first} to {plan.last}")
     if "dem" in plan.files:
         elevation.require_size(job)
     if "discharge" in plan.files:
@@ -78,18 +86,16 @@ def _checked_job(
         except ServiceError as error:
             say(f"rain: {error}; trying again after the other files")
 
-    if writes_table:
+    if "gauges" in plan.files:
         with folder.writing(plan.files["gauges"], digest()) as partial:
-            links = sites.downstream_ids(gauges, catchments) if catchments else ""
-            write_csv(partial, gauges.assign(downstream_id=links))
+            write_csv(partial, gauges)
     with folder.writing(folder.root / region.EXTENT, digest()) as partial:
         partial.write_text(json.dumps(job.region.box))
     return job, rain
 
 
 def _fetch_files(job: Job, rain: Rain | None) -> None:
-    """One service that is down, or out of quota, does not hold up the others."""
-    steps: dict[Item, Callable[[], str]] = {
+    steps: dict[str, Callable[[], str]] = {
         "discharge": lambda: Discharge(job).fetch(),
         "dem": functools.partial(elevation.fetch_dem, job),
         "dams": functools.partial(dams.fetch_dams, job),
@@ -98,12 +104,23 @@ def _fetch_files(job: Job, rain: Rain | None) -> None:
     }
     if rain:
         steps["rain"] = rain.fetch
+    require_finished(run_each({item: step for item, step in steps.items() if item in job.plan.files}, job.say))
+
+
+def run_each(
+    steps: Mapping[str, Callable[[], str]], say: Callable[[str], None], passing: type[InputError] = ServiceError
+) -> list[str]:
+    """Returns the failures: one service that is down, or out of quota, does not hold up the others."""
     failures = []
-    for item in (item for item in steps if item in job.plan.files):
+    for name, step in steps.items():
         try:
-            job.say(f"{item}: {steps[item]()}")
-        except ServiceError as error:
-            failures.append(f"{item}: {error}")
-            job.say(f"{item}: failed, {error}")
+            say(f"{name}: {step()}")
+        except passing as error:
+            failures.append(f"{name}: {error}")
+            say(f"{name}: failed, {error}")
+    return failures
+
+
+def require_finished(failures: list[str]) -> None:
     if failures:
         raise ServiceError("\n".join(["the download is unfinished; the same command resumes it", *failures]))

@@ -8,7 +8,7 @@ from pathlib import Path
 
 import numpy as np
 
-from pipeline.files import atomic
+from pipeline.files import atomic, remove_partials
 from pipeline.sources.simulated import checksum
 
 LEDGER = "FETCHED.txt"
@@ -20,6 +20,12 @@ class Folder:
         lines = (root / LEDGER).read_text(errors="replace").splitlines() if (root / LEDGER).is_file() else []
         rows = (line.split("  ", 2) for line in lines)
         self._entries = {(row[0], row[1], row[2]) for row in rows if len(row) == 3}  # checksum, request, name
+
+    def tidy(self) -> None:
+        """Before writing, with the folder's lock held."""
+        self.cache.mkdir(exist_ok=True)
+        for path in (self.root, self.cache):
+            remove_partials(path)
 
     def matching(self, pattern: Path) -> list[Path]:
         return sorted(self.root / name for name in glob.glob(pattern.name, root_dir=self.root))

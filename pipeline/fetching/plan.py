@@ -14,6 +14,10 @@ from pipeline.errors import InputError
 FIRST_STAGE4_DAY = date(2002, 1, 1)
 # Stage IV is revised for a week.
 SETTLED_AFTER = timedelta(days=8)
+# In the ledger, the request of a file that holds days which are not settled.
+PROVISIONAL = "provisional"
+# What the longest-sighted model reads before an issue time, and the days before that in which the soil settles.
+HISTORY_STEPS, SPIN_UP_DAYS = 257, 90
 GRIDS: tuple[Item, ...] = ("tmin", "tmax", "rain")
 
 
@@ -77,6 +81,18 @@ def make_plan(basin: Basin, today: date) -> Plan:
         window = timedelta(days=-(-basin.window.past * basin.step_s // DAY_S))
         first, last = min(date(first.year, 1, 1), first - min(window, first - earliest)), date(last.year, 12, 31)
     return Plan(basin.fetch, files, first.replace(day=1), min(pd.Period(last, "M").end_time.date(), latest), latest)
+
+
+def recent_plan(basin: Basin, today: date, days: int | None) -> Plan:
+    """For a basin that has archive files: from the month in which the last `days` begin, up to today."""
+    assert basin.fetch
+    files = archive_files(basin)
+    _require_writable_names(files)
+    _require_true_statements(basin, files)
+    if days is None:
+        days = SPIN_UP_DAYS + -(-max(basin.window.past + 1, HISTORY_STEPS) * basin.step_s // DAY_S)
+    first = max(today - timedelta(days=days), FIRST_STAGE4_DAY)
+    return Plan(basin.fetch, files, first.replace(day=1), today, today - SETTLED_AFTER)
 
 
 def _require_writable_names(files: dict[Item, Path]) -> None:

@@ -1,8 +1,6 @@
 """Hourly Stage IV from the Iowa Environmental Mesonet's archive, cut to the basin and gathered by month."""
 
 import functools
-import tempfile
-import threading
 from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 
@@ -14,8 +12,9 @@ import xarray as xr
 from pipeline.conf.clock import season_steps, times
 from pipeline.conf.periods import PERIOD_NAMES
 from pipeline.errors import InputError
+from pipeline.fetching.gribs import grib_file, is_whole_grib
 from pipeline.fetching.job import Job, progress
-from pipeline.fetching.plan import labelled
+from pipeline.fetching.plan import PROVISIONAL, labelled
 from pipeline.fetching.web import DamagedError, ServiceError
 from pipeline.files import write_csv
 from pipeline.sources.crs import WGS84, reproject
@@ -28,7 +27,11 @@ MISSING_HOURS = "missing_hours.csv"
 STATES = PRESENT, ABSENT, DAMAGED, MISFILED, UNCOVERED = ("present", "absent", "damaged", "misfiled", "uncovered")
 PROBES_PER_PERIOD = 7
 CELL_DEGREES = 0.05
-_DECODER = threading.Lock()  # GDAL does not promise that its GRIB library is thread-safe
+# An hour is published an hour or two after its end.
+LATEST_HOUR_WITHIN = pd.Timedelta(hours=24)
+# A file's attribute: the end of its last hour that will not be revised. A file without it has no other hours.
+SETTLED_UNTIL = "settled_until"
+Hour = tuple[str, np.ndarray]  # one of STATES, and the depths
 
 
 class Rain:
@@ -43,6 +46,7 @@ class Rain:
         row, col = (np.arange(cells.start, cells.stop) + 0.5 for cells in self._window)
         self._x, self._y = GRID.transform.c + GRID.transform.a * col, GRID.transform.f + GRID.transform.e * row
         self._months = job.plan.hours("M")
+        self._settled_until = pd.Timestamp(job.plan.latest) + pd.Timedelta(days=1)
         self._due = [month for month in self._months if not job.folder.has(*self._file(month))]
         self._sizes: list[int] = []
         self._is_checked = not self._due
@@ -85,6 +89,37 @@ class Rain:
         lacking = self._list_missing_hours()
         return ("" if self._due else "up to date; ") + f"the archive lacks {lacking} hours, listed in {MISSING_HOURS}"
 
+    def fetch_recent(self, now: pd.Timestamp) -> str:
+        """Extend the months' files up to `now`. An hour is asked for again until it has been fetched settled."""
+        newest = None
+        with ThreadPoolExecutor(self._job.plan.settings.connections) as pool:
+            for month, hours in self._months.items():
+                found, settled = self._kept_hours(month)
+                due = [hour for hour in hours if hour <= now and hour not in settled]
+                answers = progress(pool.map(self._hour, due), len(due), f"rain {month}", "h")
+                for hour, answer in zip(due, answers, strict=True):
+                    if answer[0] == PRESENT or hour not in found:  # a lacking file erases nothing
+                        found[hour] = answer
+                present = [hour for hour, (state, _) in found.items() if state == PRESENT]
+                if due and present:
+                    self._write(month, found)
+                newest = max(present, default=newest)
+        if newest is None or newest < now - LATEST_HOUR_WITHIN:
+            raise ServiceError(f"{self._url(now.floor('h') - LATEST_HOUR_WITHIN)}: is lacking, as is every later hour")
+        self._list_missing_hours()
+        return f"up to {newest:%Y-%m-%d %H:%M} UTC"
+
+    def _kept_hours(self, month: str) -> tuple[dict[pd.Timestamp, Hour], pd.DatetimeIndex]:
+        """Those of a month's file, and which of them are settled."""
+        path = labelled(self._pattern, month)
+        if not path.exists():
+            return {}, pd.DatetimeIndex([])
+        file = xr.load_dataset(path, engine="netcdf4")
+        hours = file.indexes["time"]
+        rows = zip(hours, file.state.values, file.rain.values, strict=True)
+        settled = hours[hours <= file.attrs.get(SETTLED_UNTIL, hours[-1])]
+        return {hour: (STATES[state], depths) for hour, state, depths in rows}, settled
+
     def _file(self, month: str) -> tuple[Path, str]:
         return labelled(self._pattern, month), digest(self._job.region.box, len(self._months[month]))
 
@@ -92,10 +127,22 @@ class Rain:
         return f"{self._job.plan.settings.stage4_url.rstrip('/')}/{end:%Y/%m/%d}/stage4/ST4.{end:%Y%m%d%H}.01h.grib"
 
     def _write_month(self, month: str, pool: ThreadPoolExecutor) -> int:
-        hours, (path, request) = self._months[month], self._file(month)
-        states, depths = zip(*progress(pool.map(self._hour, hours), len(hours), f"rain {month}", "h"), strict=True)
+        hours = self._months[month]
+        found = list(progress(pool.map(self._hour, hours), len(hours), f"rain {month}", "h"))
+        states = [state for state, _ in found]
         if PRESENT not in states:
             raise ServiceError(f"{self._url(hours[0])}: is lacking, as is every hour of that month")
+        self._write(month, dict(zip(hours, found, strict=True)))
+        return len(states) - states.count(PRESENT)
+
+    def _write(self, month: str, found: dict[pd.Timestamp, Hour]) -> None:
+        hours = pd.DatetimeIndex(list(found))
+        states, depths = zip(*found.values(), strict=True)
+        path, request = self._file(month)
+        attrs = {"source": "NCEP Stage IV"}
+        if hours[-1] > self._settled_until:
+            attrs[SETTLED_UNTIL] = self._settled_until.isoformat()
+            request = digest(self._job.region.box, PROVISIONAL)
         rain = {"units": "mm", "grid_mapping": "crs", "cell_methods": "time: sum"}
         flags = {"flag_values": np.arange(len(STATES), dtype=np.int8), "flag_meanings": " ".join(STATES)}
         variables = {
@@ -110,25 +157,27 @@ class Rain:
         }
         data = xr.Dataset(variables, {"time": ("time", hours, {"bounds": "time_bounds"}), **coords})
         encoding: dict[str, dict[str, object]] = {
-            "rain": {"zlib": True, "complevel": 1, "chunksizes": (24, len(self._y), len(self._x))},
+            "rain": {"zlib": True, "complevel": 1, "chunksizes": (min(24, len(hours)), len(self._y), len(self._x))},
             "time": {"units": "hours since 1970-01-01"},
         }
         with self._job.folder.writing(path, request) as partial:
-            data.assign_attrs(source="NCEP Stage IV").to_netcdf(partial, engine="netcdf4", encoding=encoding)
+            data.assign_attrs(attrs).to_netcdf(partial, engine="netcdf4", encoding=encoding)
         self._job.folder.drop_pieces(f"rain-{month}-")
-        return len(states) - states.count(PRESENT)
 
-    def _hour(self, end: pd.Timestamp) -> tuple[str, np.ndarray]:
+    def _hour(self, end: pd.Timestamp) -> Hour:
         name = f"rain-{end - pd.Timedelta(hours=1):%Y-%m-%d-%H}-{digest(self._job.region.box)}"
         try:
-            depths = self._job.folder.piece(name, functools.partial(self._download, end))
+            if end > self._settled_until:
+                depths = self._download(end)
+            else:
+                depths = self._job.folder.piece(name, functools.partial(self._download, end))
         except _LackingError as lacking:
             return str(lacking), np.full((len(self._y), len(self._x)), np.nan, np.float32)
         return UNCOVERED if np.isnan(depths).all() else PRESENT, depths
 
     def _download(self, end: pd.Timestamp) -> np.ndarray:
         try:
-            content = self._job.web.get(self._url(end), is_whole=lambda body: b"7777" in body[-16:])
+            content = self._job.web.get(self._url(end), is_whole=is_whole_grib)
         except DamagedError as error:
             if error.content and b"GRIB" not in error.content[:256]:  # a proxy's notice
                 raise
@@ -136,10 +185,9 @@ class Rain:
         if content is None:
             raise _LackingError(ABSENT)
         self._sizes.append(len(content))
-        with _DECODER, tempfile.NamedTemporaryFile() as file:
-            Path(file.name).write_bytes(content)
+        with grib_file(content) as path:
             try:
-                field = read_grib(Path(file.name))
+                field = read_grib(path)
             except InputError:
                 raise _LackingError(DAMAGED) from None
         expected = (end.timestamp(), 3600, STAGE4_TRANSFORM, "APCP")

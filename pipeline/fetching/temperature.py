@@ -33,12 +33,11 @@ def fetch_temperature(job: Job, name: Extreme) -> str:
         kept = xr.load_dataset(path, engine="netcdf4") if job.folder.has(path, request) else None
         if kept is not None and not _count_blank_days(kept[name]):
             continue
-        grid = _download(job, name, days)
+        grid = download_days(job, name, days)
         if kept is not None:
             grid = grid.fillna(kept)
         if kept is None or not grid.equals(kept):
-            with job.folder.writing(path, request) as partial:
-                grid.to_netcdf(partial, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1}})
+            write_year(job, name, grid, request)
             written += 1
         blank_days += _count_blank_days(grid[name])
     summary = f"wrote {written} of {len(years)} years" if written else "up to date"
@@ -47,13 +46,19 @@ def fetch_temperature(job: Job, name: Extreme) -> str:
     return summary
 
 
+def write_year(job: Job, name: Extreme, grid: xr.Dataset, request: str) -> None:
+    with job.folder.writing(labelled(job.plan.files[name], grid.indexes["time"][0].year), request) as partial:
+        grid.to_netcdf(partial, engine="netcdf4", encoding={name: {"zlib": True, "complevel": 1}})
+
+
 def _count_blank_days(celsius: xr.DataArray) -> int:
     """The days that lack a cell which others have. The sea is blank on all."""
     cells = celsius.count(["lat", "lon"])
     return int((cells < cells.max()).sum())
 
 
-def _download(job: Job, name: Extreme, days: pd.DatetimeIndex) -> xr.Dataset:
+def download_days(job: Job, name: Extreme, days: pd.DatetimeIndex) -> xr.Dataset:
+    """The days that are not settled may be lacking, and are then blank."""
     code, variable = _NAMES[name]
     url = f"{job.plan.settings.gridmet_url.rstrip('/')}/agg_met_{code}_1979_CurrentYear_CONUS.nc"
     query: dict[str, str | float] = dict(zip(("west", "south", "east", "north"), job.region.box, strict=True))
@@ -62,7 +67,8 @@ def _download(job: Job, name: Extreme, days: pd.DatetimeIndex) -> xr.Dataset:
     content = io.BytesIO(job.web.require(url, query))
     try:  # unlike netCDF4, scipy refuses a cut file
         with xr.open_dataset(content, engine="scipy") as file:
-            kelvins = file[variable].sel(day=days).transpose("day", "lat", "lon").load()
+            is_due = (days <= pd.Timestamp(job.plan.latest)) | days.isin(file.indexes["day"])
+            kelvins = file[variable].sel(day=days[is_due]).reindex(day=days).transpose("day", "lat", "lon").load()
     except (ValueError, TypeError, LookupError):
         raise ServiceError(f"{url}: sent no whole NetCDF file of {variable} for {days[0].year}") from None
     celsius = (kelvins.values - 273.15).astype(np.float32)

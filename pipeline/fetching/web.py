@@ -12,6 +12,7 @@ from pipeline.errors import InputError
 
 FIRST_PAUSE_S, LONGEST_PAUSE_S = 1.0, 600
 NOTICED_PAUSE_S = 60
+READ_TIMEOUT_S = 300
 # Only an outage in mid-download is worth more than a minute: not a wrong address, a damaged file or a spent quota.
 BRIEF_RETRIES = 6
 T = TypeVar("T")
@@ -46,7 +47,7 @@ class Web:
 
     def __init__(self, retries: int, say: Callable[[str], None] = print) -> None:
         self._client = httpx.Client(
-            headers={"User-Agent": "thalweg"}, follow_redirects=True, timeout=httpx.Timeout(300, connect=30)
+            headers={"User-Agent": "thalweg"}, follow_redirects=True, timeout=httpx.Timeout(READ_TIMEOUT_S, connect=30)
         )
         self._retries = retries
         self._say = say
@@ -84,21 +85,29 @@ class Web:
         raise ServiceError("cancelled")
 
     def get(
-        self, url: str, query: Mapping[str, str | float] | None = None, is_whole: Callable[[bytes], bool] = bool
+        self,
+        url: str,
+        query: Mapping[str, str | float] | None = None,
+        is_whole: Callable[[bytes], bool] = bool,
+        byte_range: tuple[int, int] | None = None,
     ) -> bytes | None:
-        """The body, or None if the service says that there is no such thing."""
+        """The body, or None if the service says that there is no such thing. `byte_range` is an offset and a length."""
+        headers = {"Range": f"bytes={byte_range[0]}-{sum(byte_range) - 1}"} if byte_range else {}
 
         def request() -> bytes | None:
             try:
-                response = self._client.get(url, params=query)
+                with self._client.stream("GET", url, params=query, headers=headers) as response:
+                    if byte_range and response.status_code == 200:  # the whole file may be gigabytes
+                        raise ServiceError(f"{url}: cannot send part of a file; choose another mirror")
+                    response.read()
             except httpx.RequestError as error:
                 raise OutageError(f"{url}: {str(error) or type(error).__name__}") from None
             if response.status_code == 404:
                 return None
             refusal = f"{url}: answered {response.status_code} {response.reason_phrase}"
-            if response.status_code in (408, 429) or response.is_server_error:
+            if is_outage(response.status_code):
                 raise OutageError(refusal, _asked_pause_s(response))
-            if response.status_code != 200:
+            if response.status_code != (206 if byte_range else 200):
                 raise ServiceError(refusal)
             if not is_whole(response.content):
                 if response.content.lstrip().startswith(b"<"):
@@ -112,6 +121,10 @@ class Web:
         if (content := self.get(url, query)) is None:
             raise ServiceError(f"{url}: answered 404 Not Found")
         return content
+
+
+def is_outage(status: int) -> bool:
+    return status in (408, 429) or status >= 500
 
 
 def _asked_pause_s(response: httpx.Response) -> float:

@@ -1,7 +1,8 @@
 """A loopback server that stands in for all of the archives.
 
 Real: the Stage IV files (with their times rewritten), the layout of USGS's answers, the discharge readings, the
-elevations and the sites. Made up, in the providers' layouts: the outlines, the dams and the temperatures.
+elevations and the sites. Made up, in the providers' layouts: the outlines, the dams, the temperatures
+and ECMWF's forecasts.
 """
 
 import contextlib
@@ -20,6 +21,7 @@ import shapely
 import xarray as xr
 
 from pipeline.conf.fetch import Fetch
+from tests.pipeline.fetching.open_data import OpenDataFiles
 
 CHARLES_CITY, IONIA, JANESVILLE, CONESVILLE = "05457700", "05458000", "05458500", "05465000"
 OUTLINES = {
@@ -73,7 +75,9 @@ class Archives:
         readings["approval_status"] = "Approved"
         self.readings = {site: readings[readings.time < "2014-01-15"].copy() for site in OUTLINES}
         self.outlines, self.dams, self.grib = dict(OUTLINES), DAMS, {}
-        self.blank_days = []
+        self.blank_days, self.last_gridmet_day = [], pd.Timestamp.max
+        self.ecmwf = OpenDataFiles()
+        self.sends_ranges = True
         self.requests, self.headers, self._faults = [], [], []
 
     def sample(self, name):
@@ -107,6 +111,9 @@ class Archives:
                 archives.requests.append(self.path)
                 archives.headers.append(str(self.headers))
                 status, headers, body, cut = archives._answer(self.path, posted)
+                if status == 200 and archives.sends_ranges and (asked := self.headers.get("Range")):
+                    first, last = map(int, re.fullmatch(r"bytes=(\d+)-(\d+)", asked).groups())
+                    status, body = 206, body[first : last + 1]
                 self.send_response(status)
                 for name, value in {"Content-Length": len(body), **headers}.items():
                     self.send_header(name, value)
@@ -145,6 +152,9 @@ class Archives:
         match = re.fullmatch(r"(\d{4})/(\d\d)/(\d\d)/stage4/ST4\.\1\2\3(\d\d)\.01h\.grib", path)
         return self.grib.get(pd.Timestamp(*map(int, match.groups())), lambda: None)()
 
+    def _ecmwf(self, path, _):
+        return self.ecmwf.file(path)
+
     def _dams(self, *_):
         return self.dams.encode()
 
@@ -168,6 +178,7 @@ class Archives:
         code = {"daily_minimum_temperature": "tmmn", "daily_maximum_temperature": "tmmx"}[query["var"]]
         assert (path, query["accept"]) == (f"agg_met_{code}_1979_CurrentYear_CONUS.nc", "netcdf")
         days = pd.date_range(query["time_start"], query["time_end"]).tz_localize(None)
+        days = days[days <= self.last_gridmet_day]
         west, south, east, north = (float(query[edge]) for edge in ("west", "south", "east", "north"))
         lon, lat = np.arange(west, east, 1 / 24), np.arange(north, south, -1 / 24)
         packed = np.rint((kelvins(days, query["var"]) - 210) * 10).astype(np.int16)

@@ -1,3 +1,5 @@
+import os
+import socket
 from dataclasses import dataclass
 from pathlib import Path
 from typing import get_args
@@ -57,9 +59,24 @@ class Upper:
         return sorted(path.name for path in self.root.iterdir() if path.name not in ("basin.yaml", ".cache"))
 
 
+@pytest.fixture(autouse=True)
+def loopback_alone(monkeypatch):
+    """Whatever a library's default address is, it is neither looked up nor handed to a proxy."""
+    look_up = socket.getaddrinfo
+
+    def guarded(host, *arguments, **options):
+        if host != "127.0.0.1":
+            pytest.fail(f"a test asked for the host {host}")
+        return look_up(host, *arguments, **options)
+
+    monkeypatch.setattr(socket, "getaddrinfo", guarded)
+    for name in [name for name in os.environ if name.lower().endswith("_proxy")]:
+        monkeypatch.delenv(name)
+    monkeypatch.setenv("no_proxy", "*")
+
+
 @pytest.fixture
 def archives(real_data, monkeypatch):
-    monkeypatch.setenv("no_proxy", "127.0.0.1")
     monkeypatch.setattr(web, "FIRST_PAUSE_S", 0.001)
     with Archives(real_data).serving() as served:
         yield served

@@ -1,0 +1,104 @@
+"""Daily temperature extremes up to today. gridMET is two days late, so ECMWF's forecast stands in until it comes."""
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pipeline.fetching.ecmwf import OpenData, UnpublishedError, cells_around, runs_before
+from pipeline.fetching.job import Job
+from pipeline.fetching.plan import PROVISIONAL, labelled
+from pipeline.fetching.temperature import Extreme, download_days, write_year
+from pipeline.fetching.web import ServiceError
+from pipeline.sources.paths import digest
+
+# Where each day is from, in a file's variable `state`. A file without it has only settled days.
+STATES = ("settled", "provisional", "forecast", "lacking")
+SETTLED, UNSETTLED, FORECAST, LACKING = range(len(STATES))
+# The forecast's times within gridMET's day, which starts at 07 UTC.
+HOURS_OF_DAY = range(9, 31, 3)
+
+
+class RecentTemperature:
+    def __init__(self, job: Job, open_data: OpenData | None) -> None:
+        self._job = job
+        self._open_data = open_data
+        self._forecast_days: dict[pd.Timestamp, xr.DataArray] = {}  # tmin and tmax share them
+
+    def fetch(self, name: Extreme) -> str:
+        """Settled days and those of the periods stay as they are, since runs rest on them. A failure erases nothing."""
+        plan = self._job.plan
+        days = pd.date_range(f"{plan.first.year}-01-01", plan.last, name="time")
+        is_old = days <= pd.Timestamp(plan.latest)
+        kept = self._kept(name, days.year.unique())
+        state = (
+            np.full(len(days), LACKING) if kept is None else kept.state.reindex(time=days, fill_value=LACKING).values
+        )
+        is_fixed = (state == SETTLED) | (days <= pd.Timestamp(self._job.basin.periods.span[1]))
+        # gridMET refuses a request that lies wholly past its end, so this one starts with a day that it has.
+        first = min([*days[~is_fixed], pd.Timestamp(plan.latest)])
+        failure = fresh = None
+        try:
+            fresh = download_days(self._job, name, pd.date_range(first, plan.last))[name]
+        except ServiceError as error:
+            if kept is None:
+                raise
+            failure = error
+        layout = fresh if kept is None else kept[name]
+        assert layout is not None
+        grid = layout.reindex(time=days).copy()
+        if fresh is not None:
+            fresh = fresh.reindex(time=days)
+            cells = fresh.count(["lat", "lon"]).values
+            has_come = ~is_fixed & (cells == cells.max())
+            grid.values[has_come] = fresh.values[has_come]
+            state[has_come] = np.where(is_old, SETTLED, UNSETTLED)[has_come]
+        try:
+            for row in np.flatnonzero((state == LACKING) & ~is_old) if self._open_data else ():
+                celsius = self._forecast_day(days[row], grid)
+                grid.values[row] = (celsius.min("hour") if name == "tmin" else celsius.max("hour")).values
+                state[row] = FORECAST
+        except ServiceError as error:
+            failure = failure or error
+        self._write(name, grid, state, days[~is_fixed].year.unique())
+        if failure:
+            raise failure
+        summary = f"gridMET up to {days[state <= UNSETTLED][-1]:%Y-%m-%d}"
+        if (state == FORECAST).any():
+            summary += f", and ECMWF's forecast for {(state == FORECAST).sum()} days"
+        return summary
+
+    def _kept(self, name: Extreme, years: pd.Index) -> xr.Dataset | None:
+        files = []
+        for path in (labelled(self._job.plan.files[name], year) for year in years):
+            if path.exists():
+                file = xr.load_dataset(path, engine="netcdf4")
+                if "state" not in file:
+                    file["state"] = xr.where(file[name].count(["lat", "lon"]) > 0, SETTLED, LACKING)
+                files.append(file)
+        return xr.concat(files, "time", join="override") if files else None
+
+    def _write(self, name: Extreme, grid: xr.DataArray, state: np.ndarray, years: pd.Index) -> None:
+        flags = {"flag_values": np.arange(len(STATES), dtype=np.int8), "flag_meanings": " ".join(STATES)}
+        data = xr.Dataset({name: grid, "state": ("time", state.astype(np.int8), flags)}, attrs={"source": "gridMET"})
+        for year in years:
+            own = data.sel(time=str(year)).drop_encoding()
+            is_settled = (own.state == SETTLED).all()
+            write_year(self._job, name, own, digest(self._job.region.box, len(own.time) if is_settled else PROVISIONAL))
+
+    def _forecast_day(self, day: pd.Timestamp, grid: xr.DataArray) -> xr.DataArray:
+        """(hour, lat, lon) on the cells of `grid`, from the control of the last whole run before the day."""
+        assert self._open_data
+        if day in self._forecast_days:
+            return self._forecast_days[day]
+        cells = cells_around(grid.lon.values, grid.lat.values)
+        for run in runs_before(day):
+            start_h = (day - run) // pd.Timedelta(hours=1)
+            try:
+                fields = [self._open_data.locate(run, start_h + hour, ["2t"], 1)[0] for hour in HOURS_OF_DAY]
+                values = [self._open_data.read(field, cells) for field in fields]
+            except UnpublishedError:
+                continue
+            celsius = xr.DataArray(values, {"lat": cells.lat, "lon": cells.lon}, ("hour", "lat", "lon"))
+            self._forecast_days[day] = celsius.interp(lat=grid.lat, lon=grid.lon)
+            return self._forecast_days[day]
+        raise ServiceError(f"{self._open_data.url}: has no run to stand in for gridMET on {day:%Y-%m-%d}")

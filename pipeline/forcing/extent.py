@@ -1,0 +1,32 @@
+"""How far a grid must reach to cover a prepared basin."""
+
+from pathlib import Path
+
+import numpy as np
+
+from pipeline.errors import InputError
+from pipeline.forcing.weights import footprint_lattice, require_positions
+from pipeline.sources.raster import GEOD
+from pipeline.store.graph import read_footprint, read_graph
+from pipeline.store.layout import GRAPH
+
+POINTS_PER_DISC = 36
+
+
+def outer_points(basin_folder: Path) -> np.ndarray:
+    """Longitudes and latitudes (2, points) along the rim of the land that `grid_weights` reads a grid over."""
+    path = basin_folder / GRAPH
+    if not path.is_file():
+        raise InputError(f"{basin_folder}: is not prepared, so its extent is unknown; run pipeline.preprocess first")
+    if footprint := read_footprint(path):
+        is_land = footprint.node >= 0
+        rows = np.flatnonzero(is_land.any(1))
+        first, stop = is_land.argmax(1)[rows], is_land.shape[1] - is_land[:, ::-1].argmax(1)[rows]
+        corners = np.concatenate([rows, rows, rows + 1, rows + 1]), np.concatenate([first, stop, first, stop])
+        return np.array(footprint_lattice(footprint).position(*corners))
+
+    graph = read_graph(path)
+    require_positions(path, graph, "a weather forecast's grid")
+    node, turn = np.divmod(np.arange(len(graph.downstream) * POINTS_PER_DISC), POINTS_PER_DISC)
+    radius_m = 1000 * np.sqrt(graph.area_km2[node] / np.pi)
+    return np.array(GEOD.fwd(graph.lon[node], graph.lat[node], 360 * turn / POINTS_PER_DISC, radius_m)[:2])
