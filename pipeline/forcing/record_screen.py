@@ -79,6 +79,8 @@ def _sudden_steps(
         reading = float(flow_m3s[row])
         if row - previous_row > LONGEST_SILENCE_STEPS:
             believed = None
+        # A fault goes on while its readings follow each other smoothly, whatever rain has come since.
+        is_going_on = is_aside[previous_row] and _are_within(reading, flow_m3s[previous_row], ALIKE_FACTOR)
         previous_row = row
         if believed is None:
             is_aside[row] = reading > MOST_GROWTH * record.highest and not is_explained[row]
@@ -86,11 +88,16 @@ def _sudden_steps(
             factor = (max(reading, 0) + trickle) / (max(believed, 0) + trickle)
             is_rise = factor > most_factor or (factor > LEAST_FACTOR and reading > record.highest)
             is_fall = 1 / factor > most_factor or (reading < believed / LEAST_FACTOR and reading < lowest / 2)
-            if (is_rise and not is_explained[row]) or is_fall:
+            is_going_on = is_going_on and not _are_within(reading, believed, MOST_GROWTH)
+            if (is_rise and not is_explained[row]) or is_fall or is_going_on:
                 is_aside[row] = record.strangeness(reading) > record.strangeness(believed)
         if not is_aside[row]:
             believed = reading
     return is_aside
+
+
+def _are_within(one: float, other: float, factor: float) -> bool:
+    return max(one, other) <= factor * min(one, other)
 
 
 def _is_at_another_level(flow_m3s: np.ndarray, record: Record, rain_mm: float, step_s: int) -> bool:

@@ -12,8 +12,8 @@ import xarray as xr
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import times
 from pipeline.files import write_text
-from pipeline.inference.feeds import Feed
 from pipeline.inference.earlier import observed_ahead
+from pipeline.inference.feeds import Feed
 from pipeline.inference.live import LiveForecast
 from pipeline.inference.netcdf import BAND, POINT
 from pipeline.report import sketches

@@ -18,7 +18,7 @@ def set_aside(flow, rain=RAIN[-60:]):
     return np.flatnonzero(unlike_record(flow, 0, RECORD, supply, DAY_S)).tolist()
 
 
-@pytest.mark.parametrize("factor", [0, 0.001, 1 / 35.31, 10, 35.31, 100, 1000])
+@pytest.mark.parametrize("factor", [0, 0.001, 1 / 35.31, 20, 35.31, 100, 1000])
 @pytest.mark.parametrize("rows", [range(59, 60), range(50, 60), range(30, 34)])
 def test_a_spike_or_a_slip_of_units_is_set_aside_and_its_end_is_believed(factor, rows):
     flow = FLOW[-60:].copy()

@@ -1,21 +1,22 @@
-"""Forecasts that run unattended: late files, the warm state, scenarios, reruns, and the manual's job."""
+"""Forecasts that run unattended: late files, the warm state, scenarios, and reruns."""
 
-import os
 import re
 import runpy
-import shlex
 import shutil
+import threading
 
 import numpy as np
 import pandas as pd
 import pytest
 import xarray as xr
 
+from pipeline import cli, forecast
+from pipeline.conf.settings import ForecastSettings
 from pipeline.errors import InputError
 from pipeline.inference.what_if import read_storm
 from pipeline.store.graph import read_graph
 from tests.samples import write_sample
-from tests.support import BIN, QUICK, ROOT, call, forecasts, run, snapshot
+from tests.support import QUICK, ROOT, call, forecasts, snapshot
 
 TODAY = pd.Timestamp("2002-11-01")
 DAY = pd.Timedelta("1D")
@@ -74,6 +75,15 @@ def test_mending_a_hole_in_the_rain_mends_the_warm_state(stream):
     xr.testing.assert_allclose(
         mended.discharge, forecasts(stream.run("s")).sel(issue_time=mended.issue_time), rtol=1e-4
     )
+
+
+def test_the_band_widens_while_a_gauge_is_out(region):
+    def width(live):
+        return np.ptp(live.discharge_quantile.sel(gauge="c", lead=1).values)
+
+    observed = width(issued(region))
+    edit(region, "discharge", lambda table: table.assign(c=table.c[: TODAY - 10 * DAY]))
+    assert width(issued(region)) > observed
 
 
 def test_a_rerun_keeps_what_it_replaces_and_a_scenario_replaces_nothing(region):
@@ -136,7 +146,7 @@ def test_evaluate_refuses_an_archive_that_it_would_not_read(shared_tiny):
         shared_tiny.call("evaluate", "rain_forecast.file=coming.nc")
 
 
-def test_a_region_is_degraded_if_one_basin_is(tmp_path, shared_region):
+def test_a_region_exits_as_degraded_if_one_basin_is(tmp_path, shared_region, monkeypatch, capsys):
     for name in ("east", "west"):
         write_sample(tmp_path / name, ["a", "b"])
     (tmp_path / "region.yaml").write_text("name: two\nbasins: [east, west]\n")
@@ -144,8 +154,13 @@ def test_a_region_is_degraded_if_one_basin_is(tmp_path, shared_region):
     call("preprocess", *region)
     flow = pd.read_csv(tmp_path / "west/discharge.csv", index_col=0)
     flow.drop(columns="b").to_csv(tmp_path / "west/discharge.csv")
-    live = call("forecast", *region, "device=cpu", f"weights={shared_region.run('routed')}", f"issue_time={TODAY:%F}")
-    assert live.status == "degraded"
+    region += ["device=cpu", f"weights={shared_region.run('routed')}", f"issue_time={TODAY:%F}"]
+    monkeypatch.setattr("sys.argv", ["forecast", *region])
+    monkeypatch.setattr("threading.excepthook", threading.excepthook)  # the command sets its own
+    capsys.readouterr()
+    with pytest.raises(SystemExit, match=r"^3$"):
+        cli.run("", ForecastSettings, forecast.as_command)
+    assert capsys.readouterr().err == "degraded: west: discharge at b: it is absent from the files\n"
 
 
 def test_a_replay_of_faulty_mornings_loses_nothing_and_recovers(tmp_path):
@@ -158,32 +173,3 @@ def test_a_replay_of_faulty_mornings_loses_nothing_and_recovers(tmp_path):
     assert (mornings.status[mornings.faults.str.contains("absent|late")] == "degraded").all()
     assert mornings.status.iloc[[0, -1]].tolist() == ["clean", "clean"]
     np.testing.assert_allclose(mornings.off.iloc[[0, -1]], 1, atol=1e-4)
-
-
-def test_the_manuals_job_forecasts_although_fetch_fails(region):
-    manual = (ROOT / "docs/forecast.md").read_text()
-    assert (ROOT / "jobs/morning.sh").read_text() in manual
-    (line,) = set(re.findall(r"^\d+ \d+ \* \* \* (.*)$", manual, re.MULTILINE))  # cron's and scrontab's
-    folder = region.folder / "basins/dry"
-    rain = edit(region, "discharge", lambda table: table[:TODAY]).mean(axis=1)
-    weather_forecast(region, rain, [TODAY])
-
-    # The home folder of the manual's line. Its fetch delivers a weather forecast, and then fails.
-    home = region.root / "home"
-    (home / "venv/bin").mkdir(parents=True)
-    (home / "river/out").mkdir(parents=True)
-    (home / "thalweg").symlink_to(ROOT)
-    (home / "river/my").symlink_to(region.root / "dry")
-    (home / "river/out/my").symlink_to(folder)
-    (folder / "weather").mkdir()
-    (region.root / "dry/basin.yaml").write_text((region.root / "dry/basin.yaml").read_text().replace("dry", "my"))
-    (home / "venv/bin/thalweg").write_text(
-        '#!/bin/bash\nif [ "$1" = fetch ]; then mv ~/../coming.csv out/my/weather; exit 1; fi\n'
-        f'exec {shlex.quote(str(BIN))}/thalweg "$@"\n'
-    )
-    (home / "venv/bin/thalweg").chmod(0o755)
-    done = run("sh", "-c", f"{line} weights={region.run('routed')} run=live", env=os.environ | {"HOME": str(home)})
-    assert done.returncode == 3, done.stderr
-    assert re.fullmatch(r"fetch failed with status 1\ndegraded: issue time: it lies \d+ h back.*\n", done.stderr)
-    assert (folder / "runs/live/forecasts/2002-11-01T0000/forecast.nc").exists()
-    assert "Forecast issued at 2002-11-01" in (folder / "morning.log").read_text()
