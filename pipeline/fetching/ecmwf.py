@@ -32,7 +32,7 @@ OLDEST_RUN = pd.Timedelta(days=2)
 SHORT_RUN_H, LONG_RUN_H = 144, 360
 CREDIT = "ECMWF open data, IFS ENS, under CC BY 4.0"
 # Scale and offset to mm or degC, by GRIB 2's category and number. ECMWF's own code for rain is in metres.
-_CONVERSIONS = {
+_CONVERSIONS: dict[Parameter, dict[tuple[int, ...], tuple[float, float]]] = {
     "tp": {(1, 193): (1000, 0), (1, 52): (1, 0), (1, 8): (1, 0)},
     "2t": {(0, 0): (1, -273.15)},
 }
@@ -136,8 +136,9 @@ class OpenData:
         except (InputError, KeyError):
             raise ServiceError(f"{field.url}: its {field.parameter} at byte {field.offset} cannot be decoded") from None
         lattice = Lattice(values.shape, transform, crs)
-        rows, cols = lattice.locate(*np.meshgrid(cells.lon, cells.lat), crs)
-        conversion = _CONVERSIONS[field.parameter].get((code[0], code[1]))
+        lon, lat = np.meshgrid(cells.lon, cells.lat)
+        rows, cols = lattice.locate(lon, lat, crs)
+        conversion = _CONVERSIONS[field.parameter].get(code)
         if not conversion or end_s != field.valid_time.timestamp() or not lattice.holds(rows, cols).all():
             raise ServiceError(f"{field.url}: holds another field at byte {field.offset} than its index says")
         scale, offset = conversion
@@ -153,6 +154,7 @@ class OpenData:
             try:
                 files = self._client._get_urls(request, use_index=True).urls  # `retrieve`, less its transfer
             except requests.HTTPError as error:
+                assert error.response is not None
                 status = error.response.status_code
                 if status == HTTPStatus.NOT_FOUND:
                     raise lacking from None

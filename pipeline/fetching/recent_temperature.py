@@ -12,8 +12,8 @@ from pipeline.fetching.web import ServiceError
 from pipeline.sources.paths import digest
 
 # Where each day is from, in a file's variable `state`. A file without it has only settled days.
-STATES = ("settled", "provisional", "forecast", "lacking")
-SETTLED, UNSETTLED, FORECAST, LACKING = range(len(STATES))
+STATES = ("settled", "recent", "forecast", "lacking")
+SETTLED, RECENT, FORECAST, LACKING = range(len(STATES))
 # The forecast's times within gridMET's day, which starts at 07 UTC.
 HOURS_OF_DAY = range(9, 31, 3)
 
@@ -51,7 +51,7 @@ class RecentTemperature:
             cells = fresh.count(["lat", "lon"]).values
             has_come = ~is_fixed & (cells == cells.max())
             grid.values[has_come] = fresh.values[has_come]
-            state[has_come] = np.where(is_old, SETTLED, UNSETTLED)[has_come]
+            state[has_come] = np.where(is_old, SETTLED, RECENT)[has_come]
         try:
             for row in np.flatnonzero((state == LACKING) & ~is_old) if self._open_data else ():
                 celsius = self._forecast_day(days[row], grid)
@@ -62,7 +62,7 @@ class RecentTemperature:
         self._write(name, grid, state, days[~is_fixed].year.unique())
         if failure:
             raise failure
-        summary = f"gridMET up to {days[state <= UNSETTLED][-1]:%Y-%m-%d}"
+        summary = f"gridMET up to {days[state <= RECENT][-1]:%Y-%m-%d}"
         if (state == FORECAST).any():
             summary += f", and ECMWF's forecast for {(state == FORECAST).sum()} days"
         return summary

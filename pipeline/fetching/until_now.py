@@ -73,7 +73,7 @@ def _fetch_series(
         job, _ = placed_job(basin, plan, folder, web, say)
         say(f"{basin.name}: from {plan.first} to {now:%Y-%m-%d %H:%M} UTC")
         temperature = RecentTemperature(job, open_data)
-        steps = {
+        steps: dict[str, Callable[[], str]] = {
             "tmin": functools.partial(temperature.fetch, "tmin"),
             "tmax": functools.partial(temperature.fetch, "tmax"),
             "rain": lambda: Rain(job).fetch_recent(now),
