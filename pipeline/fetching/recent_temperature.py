@@ -30,9 +30,9 @@ class RecentTemperature:
         days = pd.date_range(f"{plan.first.year}-01-01", plan.last, name="time")
         is_old = days <= pd.Timestamp(plan.latest)
         kept = self._kept(name, days.year.unique())
-        state = (
-            np.full(len(days), LACKING) if kept is None else kept.state.reindex(time=days, fill_value=LACKING).values
-        )
+        state = np.full(len(days), LACKING)
+        if kept is not None:
+            state[:] = kept.state.reindex(time=days, fill_value=LACKING)
         is_fixed = (state == SETTLED) | (days <= pd.Timestamp(self._job.basin.periods.span[1]))
         # gridMET refuses a request that lies wholly past its end, so this one starts with a day that it has.
         first = min([*days[~is_fixed], pd.Timestamp(plan.latest)])
@@ -53,10 +53,7 @@ class RecentTemperature:
             grid.values[has_come] = fresh.values[has_come]
             state[has_come] = np.where(is_old, SETTLED, RECENT)[has_come]
         try:
-            for row in np.flatnonzero((state == LACKING) & ~is_old) if self._open_data else ():
-                celsius = self._forecast_day(days[row], grid)
-                grid.values[row] = (celsius.min("hour") if name == "tmin" else celsius.max("hour")).values
-                state[row] = FORECAST
+            self._stand_in(name, grid, state, is_due=(state == LACKING) & ~is_old)
         except ServiceError as error:
             failure = failure or error
         self._write(name, grid, state, days[~is_fixed].year.unique())
@@ -66,6 +63,15 @@ class RecentTemperature:
         if (state == FORECAST).any():
             summary += f", and ECMWF's forecast for {(state == FORECAST).sum()} days"
         return summary
+
+    def _stand_in(self, name: Extreme, grid: xr.DataArray, state: np.ndarray, is_due: np.ndarray) -> None:
+        """Fill those days of `grid` and `state`, in place."""
+        if self._open_data is None:
+            return
+        for row in np.flatnonzero(is_due):
+            celsius = self._forecast_day(self._open_data, grid.indexes["time"][row], grid)
+            grid.values[row] = (celsius.min("hour") if name == "tmin" else celsius.max("hour")).values
+            state[row] = FORECAST
 
     def _kept(self, name: Extreme, years: pd.Index) -> xr.Dataset | None:
         files = []
@@ -85,20 +91,19 @@ class RecentTemperature:
             is_settled = (own.state == SETTLED).all()
             write_year(self._job, name, own, digest(self._job.region.box, len(own.time) if is_settled else PROVISIONAL))
 
-    def _forecast_day(self, day: pd.Timestamp, grid: xr.DataArray) -> xr.DataArray:
+    def _forecast_day(self, open_data: OpenData, day: pd.Timestamp, grid: xr.DataArray) -> xr.DataArray:
         """(hour, lat, lon) on the cells of `grid`, from the control of the last whole run before the day."""
-        assert self._open_data
         if day in self._forecast_days:
             return self._forecast_days[day]
         cells = cells_around(grid.lon.values, grid.lat.values)
         for run in runs_before(day):
             start_h = (day - run) // pd.Timedelta(hours=1)
             try:
-                fields = [self._open_data.locate(run, start_h + hour, ["2t"], 1)[0] for hour in HOURS_OF_DAY]
-                values = [self._open_data.read(field, cells) for field in fields]
+                fields = [open_data.locate(run, start_h + hour, ["2t"], 1)[0] for hour in HOURS_OF_DAY]
+                values = [open_data.read(field, cells) for field in fields]
             except UnpublishedError:
                 continue
             celsius = xr.DataArray(values, {"lat": cells.lat, "lon": cells.lon}, ("hour", "lat", "lon"))
             self._forecast_days[day] = celsius.interp(lat=grid.lat, lon=grid.lon)
             return self._forecast_days[day]
-        raise ServiceError(f"{self._open_data.url}: has no run to stand in for gridMET on {day:%Y-%m-%d}")
+        raise ServiceError(f"{open_data.url}: has no run to stand in for gridMET on {day:%Y-%m-%d}")

@@ -37,23 +37,23 @@ def fetch_until_now(settings: FetchSettings, points: list[np.ndarray], say: Call
     fetched = [basin for basin in basins if SERIES & archive_files(basin).keys()]
     if weather.source == "none" and not fetched:
         raise InputError(f"weather.source=none leaves nothing to fetch: the series of {settings.basin_name} are yours")
+    if weather.source == "ecmwf":
+        ecmwf.require_extra()
     failures = []
     # A forecast is waiting, so no service gets the hour of patience that an archive's download has.
     retries = min([BRIEF_RETRIES, *(basin.fetch.retries for basin in fetched if basin.fetch)])
     with contextlib.closing(Web(retries, say)) as web:
-        open_data = None
-        if weather.source == "ecmwf":
-            ecmwf.require_extra()
-            open_data = OpenData(weather.url, web)
-            cells = ecmwf.cells_around(*np.concatenate(points, axis=1))
-            ensemble = Ensemble(settings.basin_folder, cells, weather.members, open_data, say)
-            # First, since it takes longest, and the observations should be the newest.
-            failures += run_each({"weather": lambda: ensemble.fetch(settings.basin, utc_now())}, say, InputError)
+        open_data = OpenData(weather.url, web) if weather.source == "ecmwf" else None
         for basin in fetched:
             try:
                 failures += _fetch_series(basin, settings.recent_days, open_data, web, say)
             except InputError as error:
                 failures.append(str(error))
+        # Last, since it takes longest: a job that is cut short can use yesterday's run, but needs today's flow.
+        if open_data:
+            cells = ecmwf.cells_around(*np.concatenate(points, axis=1))
+            ensemble = Ensemble(settings.basin_folder, cells, weather.members, open_data, say)
+            failures += run_each({"weather": lambda: ensemble.fetch(settings.basin, utc_now())}, say, InputError)
     require_finished(failures)
 
 
@@ -74,9 +74,9 @@ def _fetch_series(
         say(f"{basin.name}: from {plan.first} to {now:%Y-%m-%d %H:%M} UTC")
         temperature = RecentTemperature(job, open_data)
         steps: dict[str, Callable[[], str]] = {
+            "discharge": functools.partial(fetch_recent_discharge, job, now),
             "tmin": functools.partial(temperature.fetch, "tmin"),
             "tmax": functools.partial(temperature.fetch, "tmax"),
             "rain": lambda: Rain(job).fetch_recent(now),
-            "discharge": functools.partial(fetch_recent_discharge, job, now),
         }
         return run_each({item: step for item, step in steps.items() if item in plan.files}, say, InputError)

@@ -8,8 +8,10 @@ import pandas as pd
 import pytest
 import xarray as xr
 
+from pipeline.conf.series import Forcing
 from pipeline.errors import InputError
 from pipeline.fetching import until_now
+from pipeline.sources.grids import Grid
 from tests.pipeline.fetching.archives import CHARLES_CITY, IONIA, JANESVILLE, kelvins
 from tests.pipeline.fetching.open_data import celsius
 from tests.support import TRUSTED, call
@@ -65,9 +67,10 @@ def test_a_trained_run_forecasts_from_what_was_fetched_and_stays_fresh(upper, ar
     fetch_at(NOW, out, "weather.source=ecmwf")
     weather = upper.root.parent / "out/upper/weather/ecmwf-*.nc"
     arguments = [f"basin={upper.root}", out, "device=cpu"]
-    forecast = call("forecast", *arguments, "issue_time=2014-02-02T10:00", f"rain_forecast.file={weather}")
+    forecast = call("forecast", *arguments, "issue_time=latest", f"rain_forecast.file={weather}")
     assert np.isfinite(forecast.discharge).all()
     assert "climatology" not in capsys.readouterr().out
+    assert list((upper.root.parent / "out/upper/runs/routed/forecasts").glob("2014-02-02T0900*"))
     call("preprocess", f"basin={upper.root}", out, accept, TRUSTED)
     assert np.isfinite(call("evaluate", *arguments).forecasts.discharge).any()
 
@@ -99,7 +102,7 @@ def test_a_failing_site_or_service_holds_up_no_other(upper, archives, fetch_at):
     report(archives, "2014-02-01", NOW, 100)
     archives.fail(f"continuous.*{CHARLES_CITY}", 400)
     archives.fail("gridmet", *[503] * 9)
-    with pytest.raises(InputError, match=r"(?s)tmin: .*503.*rain: .*is lacking, as is every later hour.*discharge: "):
+    with pytest.raises(InputError, match=r"(?s)discharge: .*tmin: .*503.*rain: .*is lacking, as is every later hour"):
         fetch_at(NOW, only=["discharge", "tmin", "rain"])
     assert recent_cfs(upper).count().to_dict() == {CHARLES_CITY: 0, IONIA: 34, JANESVILLE: 34}
 
@@ -146,6 +149,9 @@ def test_a_forecast_stands_in_for_gridmet_until_it_comes(upper, archives, fetch_
     assert days.state.values.tolist() == [1, 2, 2]
     with xr.open_dataset(upper.root / "tmin-2015.nc") as file:
         np.testing.assert_allclose(file.tmin[0, 3, 5], forecast_c - 10, atol=0.1)
+    # A year's file of one day is read with the others.
+    series = Grid("tmax", Forcing(file=upper.root / "tmax-*.nc"), "tmax").series(np.array([0]), 86_400)
+    np.testing.assert_allclose(series.read(series.steps[-3:])[:, 0], days.tmax, atol=0.1)
     days = fetched("2015-01-02 09:00")
     np.testing.assert_allclose(days.tmax, [*gridmet_c, forecast_c, forecast_c], atol=0.1)
 
