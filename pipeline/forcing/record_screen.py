@@ -16,8 +16,9 @@ from pipeline.forcing.screen import MOST_GROWTH, Supply
 from pipeline.forcing.shifts import ALIKE_FACTOR, LEAST_FACTOR, LEAST_MM_PER_DAY, Shift
 from pipeline.sources.units import M3_PER_MM_KM2
 
-# A step within the record's range of flows is doubted if it is this much steeper than the record's steepest.
-STEEPER_FACTOR = 2
+# A sudden step is doubted if it ends this far beyond the record's range, or is this much steeper than the record's.
+BEYOND_FACTOR = 2
+GLITCHES = 2  # so many of a record's steepest rises, and of its falls, may be faults themselves
 # Less rain than this explains only a flow that takes a third of it. More explains twice its own depth, since rain
 # gauges and radar miss much of a great storm.
 STORM_MM = 50
@@ -67,11 +68,15 @@ def _sudden_steps(
     flow_m3s: np.ndarray, record: Record, is_explained: np.ndarray, is_controlled: bool, step_s: int
 ) -> np.ndarray:
     """Each reading against the last one that was believed. A step towards the usual flow ends a fault, and passes."""
-    trickle, lowest, most_factor = record.trickle, -np.inf, np.inf
+    trickle, lowest, most_rise, most_fall = record.trickle, -np.inf, np.inf, np.inf
     if record.is_long(step_s) and not is_controlled:
         lowest = float(np.nanmin(record.flow))
-        steepest = np.nanmax(np.abs(np.diff(np.log(record.flow.clip(0) + trickle))), initial=0)
-        most_factor = max(LEAST_FACTOR, STEEPER_FACTOR * np.exp(steepest)) if steepest else np.inf
+        lifted = record.flow.clip(0) + trickle
+        factors = lifted[1:] / lifted[:-1]
+        factors = np.sort(factors[~np.isnan(factors)])
+        if len(factors) > GLITCHES:
+            most_rise = max(LEAST_FACTOR, BEYOND_FACTOR * factors[-1 - GLITCHES])
+            most_fall = max(LEAST_FACTOR, BEYOND_FACTOR / factors[GLITCHES])
 
     is_aside = np.zeros(len(flow_m3s), bool)
     believed, previous_row = None, 0
@@ -86,8 +91,8 @@ def _sudden_steps(
             is_aside[row] = reading > MOST_GROWTH * record.highest and not is_explained[row]
         else:
             factor = (max(reading, 0) + trickle) / (max(believed, 0) + trickle)
-            is_rise = factor > most_factor or (factor > LEAST_FACTOR and reading > record.highest)
-            is_fall = 1 / factor > most_factor or (reading < believed / LEAST_FACTOR and reading < lowest / 2)
+            is_rise = factor > most_rise or (factor > LEAST_FACTOR and reading > BEYOND_FACTOR * record.highest)
+            is_fall = 1 / factor > most_fall or (reading < believed / LEAST_FACTOR and reading < lowest / BEYOND_FACTOR)
             is_going_on = is_going_on and not _are_within(reading, believed, MOST_GROWTH)
             if (is_rise and not is_explained[row]) or is_fall or is_going_on:
                 is_aside[row] = record.strangeness(reading) > record.strangeness(believed)
