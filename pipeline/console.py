@@ -19,6 +19,7 @@ COMMANDS = [
     "train",
     "evaluate",
     "forecast",
+    "verify",
     "compare",
     "crossvalidate",
     "search",

@@ -1,4 +1,4 @@
-"""The basin file's section on water levels and warnings. Only a live forecast reads it, so it can change at any time."""
+"""The basin file's section on water levels and warnings. Only a forecast reads it, so it may change at any time."""
 
 from typing import Annotated
 

@@ -13,8 +13,8 @@ from scipy.special import ndtr
 
 from pipeline.inference.distribution import Forecasts
 
-# That of a random walk: each step adds an error of its own to those before. benchmarks/passing_chance.py checks it.
-DECORRELATION = 0.5
+# Fitted to validation periods by benchmarks/passing_chance.py. An error that grew as a random walk would have 0.5.
+DECORRELATION = 0.7
 DRAWS = 4000  # over all members; the chance is then right to about 0.01
 NEGLIGIBLE = 1e-4
 

@@ -12,8 +12,8 @@ import xarray as xr
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import times
 from pipeline.files import write_text
-from pipeline.inference.feeds import Feed
 from pipeline.inference.earlier import observed_ahead
+from pipeline.inference.feeds import Feed
 from pipeline.inference.live import LiveForecast
 from pipeline.inference.netcdf import BAND, POINT
 from pipeline.report import sketches
@@ -25,7 +25,7 @@ from pipeline.sources.ids import listed
 BULLETIN = "bulletin.html"
 MOST_MAPS = 12
 MOST_UNFOLDED = 6
-MOST_NAMED_ON_MAP = 8
+MOST_NUMBERED = 20  # marks on a map
 LEAST_PAST_STEPS = 7
 
 
@@ -226,7 +226,7 @@ def _track_records(bulletin: Bulletin) -> list[str]:
 
 
 def _maps(bulletin: Bulletin, cards: list[dict[str, Any]]) -> list[dict[str, Any]]:
-    """One for each basin. Of a large region, only the basins of most concern get one."""
+    """One for each basin of several nodes. Of a large region, only the basins of most concern get one."""
     by_site = sorted(cards, key=lambda card: card["site"])
     basins, first = [], 0
     for name, live in bulletin.by_basin.items():
@@ -234,13 +234,14 @@ def _maps(bulletin: Bulletin, cards: list[dict[str, Any]]) -> list[dict[str, Any
         first += len(live.sites.id)
     basins.sort(key=lambda basin: min(card["rank"] for card in basin[2]))
     maps = []
-    for name, live, own in basins[:MOST_MAPS]:
+    for name, live, own in [basin for basin in basins if len(basin[1].graph.downstream) > 1][:MOST_MAPS]:
         shapes = sketches.river_map(live.graph, live.sites.node, np.array([card["severity"] for card in own]))
         marks = [card | {"x": x, "y": y} for card, (x, y) in zip(own, shapes.sites, strict=True)]
         marks.sort(key=lambda mark: -mark["rank"])  # the most concerning is drawn last, on top
-        for mark in marks:
-            mark["is_numbered"] = len(marks) <= MOST_NAMED_ON_MAP or mark["rank"] <= MOST_NAMED_ON_MAP
-        maps.append({"name": name if len(basins) > 1 else "", "shapes": shapes, "marks": marks})
+        is_numbered = len(marks) <= MOST_NUMBERED
+        maps.append(
+            {"name": name if len(basins) > 1 else "", "shapes": shapes, "marks": marks, "is_numbered": is_numbered}
+        )
     return maps
 
 
@@ -262,7 +263,8 @@ def _feed_row(feed: Feed, step_s: int) -> dict[str, str]:
 
 def _when(stamp: Any, step_s: int) -> str:
     time = pd.Timestamp(np.asarray(stamp).item())
-    return f"{time:%a} {time.day} {time:%b}" if step_s == DAY_S else f"{time:%a} {time.day} {time:%b %H:%M}"
+    day = f"{time:%a} {time.day} {time:%b}".replace(" ", "\N{NO-BREAK SPACE}")
+    return day if step_s == DAY_S else f"{day} {time:%H:%M}"
 
 
 def _metres(level_m: float) -> str:

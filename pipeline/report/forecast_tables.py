@@ -59,7 +59,7 @@ def warning_table(data: xr.Dataset) -> pd.DataFrame:
 def concern_table(data: xr.Dataset, warnings: pd.DataFrame) -> pd.DataFrame:
     """A row for each site, with its peak and its highest raised warning. The site of most concern comes first.
 
-    Sites of one severity go by the chance of their next level, and then by how near the peak comes to the lowest.
+    Sites of one severity go by the chance of their next level, that of the raised one, and the peak over the lowest.
     """
     point = data.discharge.values[0]
     sites = pd.DataFrame({"gauge": data.gauge.values, "name": data.gauge_name.values, "peak_m3s": point.max(1)})
@@ -73,4 +73,5 @@ def concern_table(data: xr.Dataset, warnings: pd.DataFrame) -> pd.DataFrame:
     sites["chance"] = raised.chance
     sites["next_chance"] = following.chance.round(2).reindex(sites.index, fill_value=0)
     sites["nearness"] = sites.peak_m3s / counted.groupby("site").threshold_m3s.min()
-    return sites.sort_values(["severity", "next_chance", "nearness", "peak_m3s"], ascending=False, kind="stable")
+    order = ["severity", "next_chance", "chance", "nearness", "peak_m3s"]
+    return sites.sort_values(order, ascending=False, kind="stable")

@@ -12,7 +12,7 @@ from pipeline.sources.formats import open_rows
 from pipeline.sources.headings import IDS, find
 from pipeline.sources.ids import IdIndex, listed
 from pipeline.sources.names import plain
-from pipeline.sources.numbers import NumberReader
+from pipeline.sources.numbers import LIKE_A_NUMBER, NumberReader
 from pipeline.sources.own_quantity import SURE_SENTINELS
 
 KEY = "basin.warnings"
@@ -119,6 +119,10 @@ def _as_flow(value: float, is_level: bool, rating: Rating | None, what: str) -> 
     return value
 
 
+def _holds_numbers(cells: np.ndarray) -> bool:
+    return any(LIKE_A_NUMBER.fullmatch(cell) for cell in cells.tolist())
+
+
 def _read(settings: Table, key: str, ids: Sequence[str], notes: list[str]) -> _SiteRows:
     def header_score(headings: list[str]) -> int:
         return 0 if find(headings, IDS) is None else len(headings)
@@ -134,9 +138,8 @@ def _read(settings: Table, key: str, ids: Sequence[str], notes: list[str]) -> _S
             values = reader.read(rows, [position])[:, 0]
             values[np.isin(values, SURE_SENTINELS)] = np.nan
             columns.append(_Column(name.replace("_", " "), unit in _TO_M, values * (_TO_M | _TO_M3S)[unit]))
-        elif position != id_column and heading not in ("", "name", "note"):
-            if any(re.fullmatch(r"-?[\d.,]+", cell) for cell in rows.fields[:, position].tolist()):
-                unread.append(heading)
+        elif position != id_column and heading not in ("", "name", "note") and _holds_numbers(rows.fields[:, position]):
+            unread.append(heading)
     reader.finish()
 
     row_ids = rows.fields[:, id_column].tolist()
