@@ -1,18 +1,18 @@
-"""Where rain forecasts come from."""
+"""Where weather forecasts come from."""
 
 from datetime import datetime
 from pathlib import Path
 from typing import Literal, Self
 
-from pydantic import Field, model_validator
+from pydantic import Field, PositiveInt, model_validator
 
 from pipeline.conf.section import SeriesTable
 from pipeline.conf.series import Position
 
 
-class RainForecast(SeriesTable):
+class ForecastFiles(SeriesTable):
     file: Path
-    """NetCDF, GRIB2 or a table: a path, a glob or a folder."""
+    """NetCDF, Zarr, GRIB2 or a table: a path, a glob or a folder."""
     variable: str | None = None
     """The variable, GRIB element or column that holds rain, if that is in doubt."""
     units: str | None = None
@@ -35,6 +35,10 @@ class RainForecast(SeriesTable):
     """More values that mean missing."""
     min_coverage: float = Field(default=1, gt=0, le=1)
     """Share of the basin that must have data for the rest to take its nearest node's."""
+    delay_hours: float | None = Field(default=None, ge=0, le=240)
+    """How long after its initial time a run is published; in a hindcast, by default its weather service's usual."""
+    members: PositiveInt | None = None
+    """How many members a whole run has; by default as many as the runs before it."""
 
     @model_validator(mode="after")
     def _counted_one_way(self) -> Self:
@@ -43,3 +47,10 @@ class RainForecast(SeriesTable):
         if self.stamp == "start" and (self.accumulated or self.bucket_hours):
             raise ValueError("takes stamp=start only for rain per step")
         return self
+
+
+class RainForecast(ForecastFiles):
+    short: ForecastFiles | None = None
+    """A short-range product, such as HRRR, that replaces the first steps as far as it reaches."""
+    error: Literal["auto", "default", "none"] | Path = Field(default="auto", union_mode="left_to_right")
+    """Its error, for the band: `default`, `none`, or a hindcast's weather_error.csv. `auto` learns it in a hindcast."""

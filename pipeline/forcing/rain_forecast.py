@@ -1,73 +1,142 @@
-"""Rain forecasts, area-weighted onto the graph's nodes and cut into the basin's steps."""
+"""One product's weather forecasts, area-weighted onto the graph's nodes and cut into the basin's steps."""
 
-import bisect
 import dataclasses
 import itertools
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from pathlib import Path
 
 import numpy as np
 
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
-from pipeline.conf.rain_forecast import RainForecast
+from pipeline.conf.rain_forecast import ForecastFiles
+from pipeline.conf.runoff import WEATHER
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
+from pipeline.forcing.forecast_steps import Fields, on_steps
 from pipeline.forcing.gaps import fill_from_neighbours
 from pipeline.forcing.weights import Weights, by_sub_catchment, grid_weights
 from pipeline.sources.axes import Cells
-from pipeline.sources.forecast_tables import ForecastTable
-from pipeline.sources.forecasts import Forecast, list_slabs, open_forecast
-from pipeline.sources.leads import KEY, Slab, Span, Step
-from pipeline.sources.paths import is_table, matching_files
-from pipeline.sources.totals import NOISE_MM, NOISE_SHARE, has_fallen, held
+from pipeline.sources.forecasts import Forecast, Listing, open_forecast, usual_delay_s
+from pipeline.sources.leads import KEY, TEMPERATURES, Member, Slab, Span, Step
+from pipeline.sources.totals import NOISE_MM, NOISE_SHARE, held
 from pipeline.sources.unit_names import is_rate
-from pipeline.sources.units import conversion
+from pipeline.sources.units import QUANTITIES, SENTINELS, conversion, is_among
 from pipeline.terrain.graph import BasinGraph, Footprint
 
 # Rain per step that never falls anywhere, and rises this often, is taken for a total.
 TELLING_RISES = 4
-Fields = dict[Span, np.ndarray]  # (members, nodes) in mm
+# Coarse packing lets the totals of real ensembles fall by 0.8 mm.
+MOST_FALL_MM = 0.9
+# A run with a smaller share of the usual members is still arriving, and serves only if no earlier one does.
+ARRIVED_SHARE = 0.8
+RUNS_COMPARED = 4  # so many earlier runs tell the usual number of members
+
+
+@dataclasses.dataclass(frozen=True)
+class WeatherRun:
+    """The sound members of one run of a weather model."""
+
+    members: dict[str, np.ndarray]  # (members, steps, nodes) by forcing; all but rain may have NaN
+    initial_s: int
+    age_s: int  # from the initial time to the start of the first step
+    files: tuple[Path, ...]
+    faults: tuple[str, ...]  # what was dropped or passed over
 
 
 class RainForecasts:
-    def __init__(self, source: RainForecast, step_s: int, graph: BasinGraph, footprint: Footprint | None) -> None:
+    """`names` are the forcings to read, where the files have them.
+
+    A run counts from its publication, which is `delay_hours` after its initial time. Without that key, a hindcast
+    assumes the weather service's usual delay, and a live forecast none: a run that it finds has been published.
+    """
+
+    def __init__(
+        self,
+        source: ForecastFiles,
+        step_s: int,
+        graph: BasinGraph,
+        footprint: Footprint | None,
+        names: Collection[str] = WEATHER,
+        is_hindcast: bool = False,
+    ) -> None:
         self._source = source
         self._step_s = step_s
         self._graph = graph
         self._footprint = footprint
-        self._tables = _read_tables(source, graph)
-        self._slabs = list_slabs(source, self._tables.values())
-        self._initial_s = list(self._slabs)
+        self._names = set(names)
+        if self._names & set(TEMPERATURES):  # one may follow from another
+            self._names |= set(TEMPERATURES)
+        listing = Listing(source, graph.gauges.id.tolist(), sorted(self._names))
+        self._tables = listing.by_gauge
+        self._by_gauge = by_sub_catchment(graph)
+        self._slabs = listing.runs
+        self.unread = tuple(f"Passed over {error}." for error in listing.unread)
+        if source.delay_hours is not None:
+            self.delay_s = round(3600 * source.delay_hours)
+        else:
+            self.delay_s = max(map(usual_delay_s, self._slabs.values())) if is_hindcast else 0
         self._ahead = int(step_s == DAY_S)  # a date ends one step after its number
         self._grids: list[tuple[Cells, Weights]] = []  # an archive may outlast a change of resolution
 
     def issue_steps(self, future: int) -> np.ndarray:
-        """The first issue step at or after each initial time, if that forecast covers the `future` steps after it."""
-        latest = {-(-initial_s // self._step_s) - self._ahead: initial_s for initial_s in self._initial_s}
-        covered, gap = [], None
-        for issue_step, initial_s in latest.items():
-            forecast = Forecast(self._slabs[initial_s], self._source)
+        """The first issue step at or after each run's publication, if that run covers the `future` steps after it."""
+        covered, gap = set(), None
+        for initial_s, slabs in self._slabs.items():
+            issue_step = -(-(initial_s + self.delay_s) // self._step_s) - self._ahead
+            forecast = Forecast(slabs, self._source)
             leads_s = self._edges_s(issue_step, future) - initial_s
             if leads_s[-1] <= forecast.last_lead_s:
                 try:
                     forecast.steps(leads_s[0], leads_s[-1])
-                    covered.append(issue_step)
+                    covered.add(issue_step)
                 except InputError as error:
                     gap = error
         if gap and not covered:
             raise gap
-        return np.array(covered, np.int64)
+        return np.array(sorted(covered), np.int64)
 
     def read(self, issue_step: int, future: int) -> np.ndarray:
-        """Rain (members, future, nodes) in mm, from the latest forecast that had started by the issue moment."""
+        """The rain of `newest`, as (members, future, nodes) in mm."""
+        return self.newest(issue_step, future).members["rain"]
+
+    def newest(self, issue_step: int, future: int, may_end_early: bool = False) -> WeatherRun:
+        """The newest sound run that was published by the issue moment. If there is none, the newest's fault is raised.
+
+        A run that `may_end_early` gives as many of the steps as it covers.
+        """
         edges_s = self._edges_s(issue_step, future)
-        if not (started := bisect.bisect_right(self._initial_s, edges_s[0])):
+        published = [initial_s for initial_s in self._slabs if initial_s + self.delay_s <= edges_s[0]]
+        if not published:
+            delay = f", and is published {self.delay_s / 3600:g} h later" if self.delay_s else ""
             raise InputError(
                 f"{self._source.file}: no rain forecast has started by {label(edges_s[0])}; "
-                f"the first starts at {label(self._initial_s[0])}"
+                f"the first starts at {label(next(iter(self._slabs)))}{delay}"
             )
-        forecast = Forecast(self._slabs[self._initial_s[started - 1]], self._source)
+        for least_share in (ARRIVED_SHARE, 0):
+            errors: list[InputError] = []
+            for position in reversed(range(len(published))):
+                forecast = Forecast(self._slabs[published[position]], self._source)
+                end_s = forecast.initial_s + forecast.last_lead_s
+                if errors and end_s <= edges_s[0]:
+                    break
+                usual = self._usual_members(published[max(0, position - RUNS_COMPARED) : position + 1])
+                covered_s = edges_s[edges_s <= max(end_s, edges_s[1])] if may_end_early else edges_s
+                try:
+                    run = self._run(forecast, covered_s, usual, least_share)
+                except InputError as error:
+                    errors.append(error)
+                    continue
+                return dataclasses.replace(run, faults=(*(f"Passed over {error}." for error in errors), *run.faults))
+        raise errors[0]
+
+    def _usual_members(self, initial_times_s: list[int]) -> int:
+        runs = [self._slabs[initial_s] for initial_s in initial_times_s]
+        counts = [len({one for slab in run if slab.name == "rain" for one in slab.members}) for run in runs]
+        return self._source.members or max(counts)
+
+    def _run(self, forecast: Forecast, edges_s: np.ndarray, usual: int, least_share: float) -> WeatherRun:
+        """More than half of the `usual` members must be sound, and `least_share` of them must have arrived."""
         leads_s = edges_s - forecast.initial_s
         if leads_s[-1] > forecast.last_lead_s:
             raise InputError(
@@ -75,16 +144,75 @@ class RainForecasts:
                 f"and rain is needed until {label(edges_s[-1])}"
             )
         steps = forecast.steps(leads_s[0], leads_s[-1])
+        faults = forecast.unfinished_members(steps)
+        arrived = len(forecast.members) - len(faults)
+        too_few = f"{forecast.name} has only {arrived} of its {usual} members"
+        if arrived < least_share * usual or 2 * arrived <= usual:
+            raise InputError(next(iter(faults.values()), f"{too_few}; if it is whole, state {KEY}.members={arrived}"))
+
         needed = {span for step in steps for span in (step.total, step.before) if span}
         fields = self._fields(forecast, needed)
-        for span in sorted(needed, key=lambda span: span.end_s):
-            if np.isnan(fields[span]).any():
-                raise InputError(
-                    f"{forecast.name} has missing values over the basin at lead {span.end_s / 3600:g} h, or impossible "
-                    f"ones; check its units, or lower {KEY}.min_coverage to fill small holes"
-                )
+        faults = _bad_members(forecast, fields, needed) | faults
+        sound = [index for index, member in enumerate(forecast.members) if member not in faults]
+        if 2 * len(sound) <= usual:
+            raise InputError(next(iter(faults.values())))
+        fields = {span: field[sound] for span, field in fields.items()}
         self._refuse_contradictions(forecast, fields)
-        return _resampled(steps, fields, leads_s)
+
+        sentences = [f"Dropped member {member}. {fault}." for member, fault in faults.items()]
+        if len(forecast.members) < usual:
+            sentences.append(f"{too_few}.")
+        others = self._others(forecast, [forecast.members[index] for index in sound], leads_s, sentences)
+        files = tuple(dict.fromkeys(slab.path for slab in forecast.slabs + forecast.others))
+        members = {"rain": _resampled(steps, fields, leads_s)} | others
+        return WeatherRun(members, forecast.initial_s, int(leads_s[0]), files, tuple(sentences))
+
+    def _others(
+        self, forecast: Forecast, members: list[Member], leads_s: np.ndarray, faults: list[str]
+    ) -> dict[str, np.ndarray]:
+        """The forcings beside rain. A fault in one costs only that forcing, and is added to `faults`."""
+        fields: dict[str, Fields] = {}
+        for name in sorted({slab.name for slab in forecast.others} & self._names):
+            slabs = [slab for slab in forecast.others if slab.name == name]
+            slabs = [slab for slab in slabs if min(span.end_s for span in slab.spans) <= leads_s[-1] + DAY_S]
+            try:
+                own = self._other_fields(slabs, members)
+            except InputError as error:
+                faults.append(f"Passed over the forecast's {name}. {error}.")
+                continue
+            if any(np.isfinite(field).any() for field in own.values()):
+                fields[name] = own
+            else:
+                faults.append(f"{forecast.name} has no possible values of {name}; check their units.")
+        return on_steps(fields, leads_s, self._source.stamp)
+
+    def _other_fields(self, slabs: list[Slab], members: list[Member]) -> Fields:
+        """Where a member lacks a value, it takes the mean of those that have one."""
+        shape = (len(members), len(self._graph.downstream))
+        fields = {span: np.full(shape, np.nan) for slab in slabs for span in slab.spans}
+        for slab, raw, weights in self._raw_values(slabs):
+            cells = self._converted(slab, raw)
+            values = self._on_nodes(cells.reshape(-1, cells.shape[-1]), weights).reshape(*cells.shape[:2], -1)
+            for member, own in zip(slab.members, values, strict=True):
+                if member in members:
+                    for span, field in zip(slab.spans, own, strict=True):
+                        fields[span][members.index(member)] = field
+        for field in fields.values():
+            count = np.isfinite(field).sum(0)
+            np.copyto(field, np.nansum(field, 0) / np.where(count, count, np.nan), where=np.isnan(field))
+        return fields
+
+    def _converted(self, slab: Slab, raw: np.ndarray) -> np.ndarray:
+        """A forcing beside rain in Thalweg's units, or as it is if its name is the user's own."""
+        if slab.name not in QUANTITIES:
+            return np.where(is_among(raw, SENTINELS + self._source.nodata), np.nan, raw)
+        stated = Source(file=self._source.file, nodata=self._source.nodata)
+        interval_s = slab.spans[-1].end_s - slab.spans[-2].end_s if len(slab.spans) > 1 else self._step_s
+        try:
+            return conversion(slab.path, slab.name, slab.units, stated, interval_s, KEY)(raw)
+        except InputError:  # it would advise a key that is the rain's
+            usual = QUANTITIES[slab.name].units
+            raise InputError(f"{slab.path}: gives {slab.name} no known units, such as {usual}") from None
 
     def _edges_s(self, issue_step: int, future: int) -> np.ndarray:
         return (int(issue_step) + self._ahead + np.arange(future + 1)) * self._step_s
@@ -99,7 +227,7 @@ class RainForecasts:
                 raise InputError(f"{slab.path}: gives several members the same number")
             members = [forecast.members.index(member) for member in slab.members]
             for span, cells in zip(slab.spans, raw.swapaxes(0, 1), strict=True):
-                depth = self._on_nodes(slab, cells, forecast.schedule.length_s[span], weights)
+                depth = self._rain_on_nodes(slab, cells, forecast.schedule.length_s[span], weights)
                 if (np.abs(fields[span][members] - depth) > NOISE_MM + NOISE_SHARE * depth).any():
                     raise InputError(
                         f"{forecast.name} has two different fields for one member at lead "
@@ -112,9 +240,8 @@ class RainForecasts:
         """Each slab's values (members, spans, the columns of its weights). A file is opened once for all of its own."""
         for path, in_file in itertools.groupby(slabs, lambda slab: slab.path):
             if path in self._tables:
-                weights = by_sub_catchment(self._graph)
                 for slab in in_file:
-                    yield slab, self._tables[path].read(slab), weights
+                    yield slab, self._tables[path].read(slab), self._by_gauge
                 continue
             with open_forecast(path, self._source) as file:
                 weights = self._weights(path, file.axes)
@@ -136,32 +263,31 @@ class RainForecasts:
         self._grids.append((axes, weights))
         return weights
 
-    def _on_nodes(self, slab: Slab, raw: np.ndarray, length_s: int, weights: Weights) -> np.ndarray:
+    def _rain_on_nodes(self, slab: Slab, raw: np.ndarray, length_s: int, weights: Weights) -> np.ndarray:
         """From (members, cells) in the file's units to (members, nodes) in mm, NaN if too much is missing."""
         source = self._source
         stated = Source(
             file=source.file, units=source.units, overrule_units=source.overrule_units, nodata=source.nodata
         )
         to_mm = conversion(slab.path, "rain", slab.units, stated, length_s or 3600, KEY)
-        noisy = dataclasses.replace(to_mm.quantity, possible=(-NOISE_MM, to_mm.quantity.possible[1]))
-        cells = dataclasses.replace(to_mm, quantity=noisy)(raw)
-        covered = ~np.isnan(cells) @ weights.shares.T
-        depth = np.nan_to_num(cells) @ weights.shares.T / np.where(covered > 0, covered, np.nan)
-        if (covered < 1 - 1e-9).any():
-            fill_from_neighbours(depth, covered, self._graph, source.min_coverage, self._footprint is not None)
-            depth[np.average(covered, 1, self._graph.area_km2) < source.min_coverage - 1e-9] = np.nan
+        noisy = dataclasses.replace(to_mm.quantity, possible=(-MOST_FALL_MM, to_mm.quantity.possible[1]))
+        depth = self._on_nodes(dataclasses.replace(to_mm, quantity=noisy)(raw), weights)
         if length_s == 0 and is_rate(source.units or slab.units):
             return depth * 0  # a rate at the initial time covers no time; what is missing stays so
         return depth
 
+    def _on_nodes(self, cells: np.ndarray, weights: Weights) -> np.ndarray:
+        """From (fields, cells) to (fields, nodes), NaN if too much is missing."""
+        least = self._source.min_coverage
+        covered = (weights.shares @ ~np.isnan(cells).T).T
+        values = (weights.shares @ np.nan_to_num(cells).T).T / np.where(covered > 0, covered, np.nan)
+        if (covered < 1 - 1e-9).any():
+            fill_from_neighbours(values, covered, self._graph, least, self._footprint is not None)
+            values[np.average(covered, 1, self._graph.area_km2) < least - 1e-9] = np.nan
+        return values
+
     def _refuse_contradictions(self, forecast: Forecast, fields: Fields) -> None:
         steps = [step for step in forecast.schedule.steps if step.total in fields]
-        for step in steps:
-            if step.before in fields and has_fallen(fields[step.before], fields[step.total]).any():
-                raise InputError(
-                    f"{forecast.name} is read as accumulated, but falls at lead {step.end_s / 3600:g} h; state "
-                    f"{KEY}.accumulated=false for rain per step, or {KEY}.bucket_hours for totals that restart"
-                )
         for span, field in fields.items():
             if span.end_s == 0 == forecast.schedule.length_s[span] and (field > NOISE_MM).any():
                 if span.start_s is not None:
@@ -180,12 +306,28 @@ class RainForecasts:
             )
 
 
-def _read_tables(source: RainForecast, graph: BasinGraph) -> dict[Path, ForecastTable]:
-    """A table that lies among grids is a note on them, and no forecast."""
-    files = matching_files(source.file)
-    if not all(map(is_table, files)):
-        return {}
-    return {path: ForecastTable(path, source, graph.gauges.id.tolist()) for path in files}
+def _bad_members(forecast: Forecast, fields: Fields, needed: set[Span]) -> dict[Member, str]:
+    """Those with missing values or with totals that fall, each with its first fault."""
+    faults: dict[Member, str] = {}
+
+    def blame(is_bad: np.ndarray, fault: str) -> None:
+        for index in np.flatnonzero(is_bad.any(1)):
+            faults.setdefault(forecast.members[index], f"{forecast.name} {fault}")
+
+    for span in sorted(needed, key=lambda span: span.end_s):
+        blame(
+            np.isnan(fields[span]),
+            f"has missing values over the basin at lead {span.end_s / 3600:g} h, or impossible ones; check its units, "
+            f"or lower {KEY}.min_coverage to fill small holes",
+        )
+    for step in forecast.schedule.steps:
+        if step.total in fields and step.before in fields:
+            blame(
+                fields[step.before] - fields[step.total] > MOST_FALL_MM + NOISE_SHARE * fields[step.before],
+                f"is read as accumulated, but falls at lead {step.end_s / 3600:g} h; state {KEY}.accumulated=false "
+                f"for rain per step, or {KEY}.bucket_hours for totals that restart",
+            )
+    return faults
 
 
 def _only_rises(fields: list[np.ndarray]) -> bool:

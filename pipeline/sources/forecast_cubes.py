@@ -1,4 +1,4 @@
-"""Rain forecasts in NetCDF files and Zarr stores."""
+"""Weather forecasts in NetCDF files and Zarr stores."""
 
 import re
 from collections.abc import Iterator
@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pipeline.conf.rain_forecast import RainForecast
+from pipeline.conf.rain_forecast import ForecastFiles
 from pipeline.errors import InputError
 from pipeline.sources.cube_cells import is_gridded, placement
 from pipeline.sources.cube_times import seconds
 from pipeline.sources.cubes import units_of, valid_values
-from pipeline.sources.leads import KEY, Slab, Span, spans_of
+from pipeline.sources.leads import KEY, TEMPERATURES, Slab, Span, spans_of
 from pipeline.sources.names import choose_variable, means, plain
 from pipeline.sources.unit_names import is_rate
 
@@ -24,12 +24,13 @@ _MEMBER = r"number|reali[sz]ation|member(_id)?|ens(emble)?(_?member)?"
 _RAIN = r"tp|tot_prec|(total_)?precip(itation)?(_(surface|rate|flux|amount_acc))?|prate|lwe_\w*precipitation_\w+"
 _FROM_START = r"(since|from) (the )?(forecast |model )?(start|beginning|initial|reference time)"
 _PER_STEP = r"per (time ?)?step|(since|in|over|during) (the )?(previous|preceding|last)|de-?accumulated"
+_ORIGIN = ("GRIB_centre", "institution", "attribution", "source", "title", "name")  # attributes that may name it
 
 
 class ForecastCube:
     """An open file."""
 
-    def __init__(self, path: Path, file: xr.Dataset, source: RainForecast) -> None:
+    def __init__(self, path: Path, file: xr.Dataset, source: ForecastFiles) -> None:
         self._path, self._source = path, source
         name = _rain_variable(path, file, source.variable)
         self._y, self._x, self.axes = placement(path, file, file[name], source, KEY)
@@ -47,6 +48,7 @@ class ForecastCube:
             raise InputError(f"{path}: {name} has the dimension {extra[0]}, which is no initial time, lead or member")
         if len(set(self._dims)) < len(self._dims) or max(self._initial_s.ndim, len(self._lead_dims)) > 1:
             raise InputError(f"{path}: {name} needs at most one dimension each for initial time, lead and member")
+        self._variables = {"rain": self._data} | self._temperatures()
 
     def slabs(self) -> Iterator[Slab]:
         sizes = {dim: self._data.sizes[dim] for dim in (*self._initial_s.dims, *self._lead_dims)}
@@ -57,6 +59,7 @@ class ForecastCube:
         members = tuple(int(one) if isinstance(one, int | float) else str(one) for one in _flat(self._member))
         units = units_of(self._data)
         bounded = self._start_s is not None
+        centre = self._centre()
         shared: dict[bytes, tuple[Span, ...]] = {}  # an archive's initial times mostly have the same leads
         for place, initial_s in enumerate(_flat(self._initial_s)):
             if (leads := starts[place].tobytes() + ends[place].tobytes()) not in shared:
@@ -65,13 +68,38 @@ class ForecastCube:
                     if bounded
                     else spans_of(self._path, ends[place].tolist(), self._accumulated(), self._source)
                 )
-            yield Slab(self._path, initial_s, members, shared[leads], units, place, bounded)
+            yield Slab(self._path, initial_s, members, shared[leads], units, place, bounded, "rain", centre)
+            for name in self._variables.keys() - {"rain"}:
+                instants = tuple(Span(None, end_s) for end_s in ends[place].tolist())
+                yield Slab(
+                    self._path, initial_s, members, instants, units_of(self._variables[name]), place, False, name
+                )
 
     def read(self, slab: Slab, y: slice, x: slice) -> np.ndarray:
         """Raw values (members, spans, y, x)."""
-        block = self._data.variable.isel({self._y: y, self._x: x, **dict.fromkeys(self._initial_s.dims, slab.place)})
+        variable = self._variables[slab.name].variable
+        block = variable.isel({self._y: y, self._x: x, **dict.fromkeys(self._initial_s.dims, slab.place)})
         values = valid_values(self._path, block.load().transpose(*self._dims[self._initial_s.ndim :]))
         return values.reshape(len(slab.members), len(slab.spans), *values.shape[-2:])
+
+    def _temperatures(self) -> dict[str, xr.DataArray]:
+        """Those that have the rain's dimensions. A variable's name counts before its standard name."""
+        alike = [data for data in self._file.data_vars.values() if set(data.dims) == set(self._data.dims)]
+        found: dict[str, xr.DataArray] = {}
+        for data in alike:
+            found |= {name: data for name in TEMPERATURES if means(str(data.name), name)}
+        for data in alike:
+            is_extreme = re.search("min|max", f"{data.name} {data.attrs.get('cell_methods', '')}")
+            if data.attrs.get("standard_name") == "air_temperature" and not is_extreme:
+                found.setdefault("temperature", data)
+        return found
+
+    def _centre(self) -> str:
+        attrs = self._file.attrs | self._data.attrs
+        words = " ".join(str(attrs.get(name, "")) for name in _ORIGIN).lower()
+        if re.search("ecmf|ecmwf|european centre", words):
+            return "ecmwf"
+        return "other" if "GRIB_centre" in attrs or re.search("noaa|ncep|gefs|gfs|hrrr", words) else ""
 
     def _find(self, names: str, kinds: str, other_than: xr.DataArray | None = None) -> xr.DataArray | None:
         """The coordinate whose standard name, or failing that whose name, is one of `names`."""

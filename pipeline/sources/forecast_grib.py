@@ -1,4 +1,4 @@
-"""Rain forecasts in GRIB 2."""
+"""Weather forecasts in GRIB 2."""
 
 import re
 from collections.abc import Iterator, Sequence
@@ -8,7 +8,7 @@ import numpy as np
 from rasterio.io import DatasetReader
 from rasterio.windows import Window
 
-from pipeline.conf.rain_forecast import RainForecast
+from pipeline.conf.rain_forecast import ForecastFiles
 from pipeline.errors import InputError, reading
 from pipeline.sources import grib
 from pipeline.sources.axes import Axes
@@ -22,6 +22,8 @@ RAIN_ELEMENTS = ("APCP", "TP", "TPRATE", "PRATE")  # the first that is present i
 _TEMPLATES = {"0": (None, None), "1": (16, None), "8": (None, 23), "11": (16, 26)}
 _MEAN, _SUM = "0", "1"
 _NO_MEMBER = -1
+_AT_TWO_METRES = ["103", "0", "2"]  # a template's kind of surface, its scale and its height
+Message = tuple[Path, int, dict[str, str]]  # its file, band and tags
 
 
 def is_grib(path: Path) -> bool:
@@ -32,20 +34,27 @@ def is_grib(path: Path) -> bool:
         return path.suffix.lower() in (".gz", ".grib2", ".grb2") or file.read(4) == b"GRIB"
 
 
-def grib_slabs(paths: Sequence[Path], source: RainForecast) -> list[Slab]:
-    """One for each message of rain. Files without any, such as GFS's at lead 0, are passed over."""
+def grib_slabs(paths: Sequence[Path], source: ForecastFiles, unread: list[InputError]) -> list[Slab]:
+    """One for each message of rain or air temperature. The errors of files that cannot be read go to `unread`."""
     wanted = (source.variable.upper(),) if source.variable else RAIN_ELEMENTS
-    found: dict[str, list[tuple[Path, int, dict[str, str]]]] = {}
+    found: dict[str, list[Message]] = {}
     for path in paths:
-        with grib.open_grib(path) as file:
-            for band in file.indexes:
-                if (tags := file.tags(band)).get("GRIB_PDS_PDTN") in _TEMPLATES:
-                    messages = found.setdefault(element := _element(tags), [])
-                    if element in wanted:
-                        messages.append((path, band, tags))
+        try:
+            with grib.open_grib(path) as file:
+                headers = {band: file.tags(band) for band in file.indexes}
+        except InputError as error:
+            unread.append(error)
+            continue
+        for band, tags in headers.items():
+            if tags.get("GRIB_PDS_PDTN") in _TEMPLATES:
+                messages = found.setdefault(element := _element(tags), [])
+                if element in wanted or (element == "TMP" and _is_air_temperature(tags)):
+                    messages.append((path, band, tags))
     for element in wanted:
         if slabs := [slab for message in found.get(element, ()) for slab in _slab(*message, source)]:
-            return slabs
+            return slabs + [_temperature_slab(*message) for message in found.get("TMP", ())]
+    if unread:
+        raise unread[0]
     if not found:
         raise InputError(f"{paths[0]}: holds only GRIB 1, or ensemble statistics; give the members as GRIB 2 or NetCDF")
     raise InputError(
@@ -57,7 +66,7 @@ def grib_slabs(paths: Sequence[Path], source: RainForecast) -> list[Slab]:
 class ForecastMessages:
     """An open file."""
 
-    def __init__(self, path: Path, file: DatasetReader, source: RainForecast) -> None:
+    def __init__(self, path: Path, file: DatasetReader, source: ForecastFiles) -> None:
         self._file = file
         crs, transform = grib.placement(file)
         self.axes = Axes.of_raster(file.shape, transform, settle_crs(path, crs, source.crs, KEY))
@@ -69,23 +78,50 @@ class ForecastMessages:
 
 def _element(tags: dict[str, str]) -> str:
     parameter = tags["GRIB_PDS_TEMPLATE_ASSEMBLED_VALUES"].split()[:2]
-    if parameter == ["1", "193"] and re.match(r"CENTER=98\b", tags.get("GRIB_IDS", "")):
+    if parameter == ["1", "193"] and _centre(tags) == "ecmwf":
         return "TP"  # ECMWF's own code, which GDAL does not know
+    if parameter in (["1", "8"], ["0", "0"]) and tags.get("GRIB_DISCIPLINE", "0").startswith("0"):
+        return "APCP" if parameter == ["1", "8"] else "TMP"  # GDAL calls NBM's QPF and T
     return re.sub(r"(?<=PCP)\d+\w*$", "", tags["GRIB_ELEMENT"].upper())  # GDAL appends the duration
 
 
-def _slab(path: Path, band: int, tags: dict[str, str], source: RainForecast) -> Iterator[Slab]:
+def _centre(tags: dict[str, str]) -> str:
+    return "ecmwf" if re.match(r"CENTER=98\b", tags.get("GRIB_IDS", "")) else "other"
+
+
+def _is_air_temperature(tags: dict[str, str]) -> bool:
+    """At an instant, and at the height of a weather station."""
+    level = tags["GRIB_PDS_TEMPLATE_ASSEMBLED_VALUES"].split()[9:12]
+    return tags["GRIB_PDS_PDTN"] in ("0", "1") and level == _AT_TWO_METRES
+
+
+def _member(tags: dict[str, str]) -> int:
+    position = _TEMPLATES[tags["GRIB_PDS_PDTN"]][0]
+    return _NO_MEMBER if position is None else int(tags["GRIB_PDS_TEMPLATE_ASSEMBLED_VALUES"].split()[position])
+
+
+def _seconds(tags: dict[str, str], name: str) -> int:
+    return int(tags[f"GRIB_{name}"].split()[0])
+
+
+def _temperature_slab(path: Path, band: int, tags: dict[str, str]) -> Slab:
+    initial_s = _seconds(tags, "REF_TIME")
+    instant = Span(None, _seconds(tags, "VALID_TIME") - initial_s)
+    return Slab(path, initial_s, (_member(tags),), (instant,), "K", band, False, "temperature")
+
+
+def _slab(path: Path, band: int, tags: dict[str, str], source: ForecastFiles) -> Iterator[Slab]:
     values = tags["GRIB_PDS_TEMPLATE_ASSEMBLED_VALUES"].split()
-    member, statistic = (at and values[at] for at in _TEMPLATES[tags["GRIB_PDS_PDTN"]])
-    initial_s, valid_s, start_s = (
-        int(tags[f"GRIB_{tag}"].split()[0]) for tag in ("REF_TIME", "VALID_TIME", "FORECAST_SECONDS")
-    )
+    position = _TEMPLATES[tags["GRIB_PDS_PDTN"]][1]
+    statistic = None if position is None else values[position]
+    initial_s, valid_s, start_s = (_seconds(tags, name) for name in ("REF_TIME", "VALID_TIME", "FORECAST_SECONDS"))
     if valid_s <= initial_s or statistic not in (None, _MEAN, _SUM):
         return
-    units = "m" if _element(tags) == "TP" else re.sub(r"[ *]s\)$", ")/s", tags["GRIB_UNIT"].strip("[]"))
+    fixed_units = {"TP": "m", "APCP": "kg/(m^2)"}  # GDAL's own may be those that it would convert them to
+    units = fixed_units.get(_element(tags)) or re.sub(r"[ *]s\)$", ")/s", tags["GRIB_UNIT"].strip("[]"))
     if statistic == _SUM:
         units = units.removesuffix("/s")  # a rate summed over time is a depth
     spans: tuple[Span, ...] = (Span(start_s, valid_s - initial_s),)
     if statistic is None:
         spans = spans_of(path, [valid_s - initial_s], False if is_rate(units) else None, source)
-    yield Slab(path, initial_s, (int(member or _NO_MEMBER),), spans, units, band, statistic is not None)
+    yield Slab(path, initial_s, (_member(tags),), spans, units, band, statistic is not None, "rain", _centre(tags))

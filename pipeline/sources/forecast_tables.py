@@ -1,5 +1,6 @@
-"""Rain forecasts as a table: a row for each issue time and time, and optionally for each member and gauge."""
+"""Weather forecasts as a table: a row for each issue time and time, and optionally for each member and gauge."""
 
+from collections.abc import Collection
 from pathlib import Path
 
 import numpy as np
@@ -7,17 +8,18 @@ import pandas as pd
 
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
-from pipeline.conf.rain_forecast import RainForecast
+from pipeline.conf.rain_forecast import ForecastFiles
 from pipeline.errors import InputError
 from pipeline.sources import contents
 from pipeline.sources.dates import StampReader
 from pipeline.sources.formats import open_rows
-from pipeline.sources.headings import IDS, find, names_quantity, value_columns
+from pipeline.sources.headings import IDS, find, name_and_units, names_quantity, value_columns
 from pipeline.sources.ids import IdIndex
 from pipeline.sources.leads import KEY, Slab, Span, spans_of
 from pipeline.sources.numbers import NumberReader
 from pipeline.sources.rows import RowTable
 from pipeline.sources.stamps import Stamps
+from pipeline.sources.units import QUANTITIES
 
 _ISSUE_TIMES = ("issue_time", "issue_date", "initial_time", "init_time", "forecast_reference_time")
 _TIMES = ("time", "valid_time", "date", "datetime")
@@ -29,9 +31,9 @@ TELLING_RISES = 4
 
 
 class ForecastTable:
-    """One file, held in memory. It has a slab for each issue time and member."""
+    """One file, held in memory. It has a slab for each issue time, member and forcing among rain and `names`."""
 
-    def __init__(self, path: Path, source: RainForecast, gauge_ids: list[str]) -> None:
+    def __init__(self, path: Path, source: ForecastFiles, gauge_ids: list[str], names: Collection[str]) -> None:
         self._gauges = len(gauge_ids)
         table = open_rows(path, source, KEY, _is_header, _WANTED, has_times=True)
         if not _is_header(table.columns):
@@ -40,7 +42,9 @@ class ForecastTable:
         is_named = names_quantity(table.columns[rain_column], "rain")
         contents.choose_rows(table, "rain", source, KEY, is_named)
         units = contents.column_units(table, rain_column, "rain", is_named) or source.units or "mm"
-        rows, is_daily = _read_rows(table, rain_column, source, gauge_ids)
+        others = _other_columns(table, names)
+        other_units = {name: name_and_units(table.columns[column])[1] for name, column in others.items()}
+        rows, is_daily = _read_rows(table, {"rain": rain_column} | others, source, gauge_ids)
         rows = _without_repeats(path, rows)
         is_accumulated = bool(source.accumulated or source.bucket_hours)
         if source.accumulated is None and not is_accumulated:
@@ -56,7 +60,12 @@ class ForecastTable:
             else:
                 spans = spans_of(path, leads_s, is_accumulated, source)
             members = (int(member) if member.isdecimal() else member,)
-            self.slabs.append(Slab(path, int(initial_s), members, spans, units, len(self.slabs), is_bounded))
+            place = len(self._rows)
+            self.slabs.append(Slab(path, int(initial_s), members, spans, units, place, is_bounded))
+            ends = tuple(Span(lead_s - DAY_S if is_daily else None, lead_s) for lead_s in leads_s)
+            for name, own_units in other_units.items():
+                stated = own_units or (QUANTITIES[name].units if name in QUANTITIES else None)
+                self.slabs.append(Slab(path, int(initial_s), members, ends, stated, place, is_daily, name))
             self._rows.append(own)
 
     def read(self, slab: Slab) -> np.ndarray:
@@ -65,9 +74,9 @@ class ForecastTable:
         span = np.searchsorted([span.end_s for span in slab.spans], rows.lead_s)
         values = np.full((1, len(slab.spans), self._gauges), np.nan)
         if (rows.gauge == _EVERY_GAUGE).all():
-            values[0, span] = rows.rain.to_numpy()[:, None]
+            values[0, span] = rows[slab.name].to_numpy()[:, None]
         else:
-            values[0, span, rows.gauge] = rows.rain
+            values[0, span, rows.gauge] = rows[slab.name]
         return values
 
 
@@ -75,15 +84,25 @@ def _is_header(names: list[str]) -> bool:
     return find(names, _ISSUE_TIMES) is not None and find(names, _TIMES) is not None
 
 
-def _rain_column(table: RowTable, source: RainForecast) -> int:
+def _rain_column(table: RowTable, source: ForecastFiles) -> int:
     found = value_columns(table.columns, "rain", source.variable)
     if len(found) != 1:
         raise InputError(f"{table.path}: has {', '.join(table.columns)}; state which is rain as {KEY}.variable")
     return found[0]
 
 
+def _other_columns(table: RowTable, names: Collection[str]) -> dict[str, int]:
+    """By forcing, for those that one column is named after."""
+    found = {
+        name: [column for column, heading in enumerate(table.columns) if names_quantity(heading, name)]
+        for name in names
+        if name != "rain"
+    }
+    return {name: columns[0] for name, columns in found.items() if len(columns) == 1}
+
+
 def _read_rows(
-    table: RowTable, rain_column: int, source: RainForecast, gauge_ids: list[str]
+    table: RowTable, columns: dict[str, int], source: ForecastFiles, gauge_ids: list[str]
 ) -> tuple[pd.DataFrame, bool]:
     """The rows of the basin's gauges from their issue time on, and whether they hold days."""
     issue_column, time_column = find(table.columns, _ISSUE_TIMES), find(table.columns, _TIMES)
@@ -96,7 +115,8 @@ def _read_rows(
     for chunk in table.chunks():
         issue_times.read(chunk.lines, chunk.fields[:, issue_column])
         times.read(chunk.lines, chunk.fields[:, time_column])
-        piece = pd.DataFrame({"line": chunk.lines, "rain": numbers.read(chunk, [rain_column])[:, 0]})
+        piece = pd.DataFrame(numbers.read(chunk, list(columns.values())), columns=list(columns))
+        piece["line"] = chunk.lines
         piece["member"] = "0" if member_column is None else chunk.fields[:, member_column].tolist()
         if gauge_column is None:
             piece["gauge"] = _EVERY_GAUGE
@@ -121,7 +141,7 @@ def _read_rows(
     return rows.astype({"gauge": int}), is_daily
 
 
-def _in_utc(issued: Stamps, valid: Stamps, source: RainForecast) -> tuple[np.ndarray, np.ndarray, bool]:
+def _in_utc(issued: Stamps, valid: Stamps, source: ForecastFiles) -> tuple[np.ndarray, np.ndarray, bool]:
     """The initial times and the valid times in seconds, and whether the values are daily."""
     is_daily = not (valid.wall_s % DAY_S).any()
     initial_s = issued.wall_s if issued.offset_s is None else issued.wall_s - issued.offset_s

@@ -1,4 +1,4 @@
-"""All files of a rain forecast or of an archive of them, whatever their format."""
+"""All files of a weather forecast or of an archive of them, whatever their format."""
 
 from collections import defaultdict
 from collections.abc import Collection, Iterator
@@ -6,21 +6,32 @@ from contextlib import contextmanager
 from pathlib import Path
 
 from pipeline.conf.clock import label
-from pipeline.conf.rain_forecast import RainForecast
+from pipeline.conf.rain_forecast import ForecastFiles
 from pipeline.errors import InputError
 from pipeline.sources.cubes import open_dataset
 from pipeline.sources.forecast_cubes import ForecastCube
 from pipeline.sources.forecast_grib import ForecastMessages, grib_slabs, is_grib
+from pipeline.sources.forecast_stores import ForecastStore, is_forecast_store
 from pipeline.sources.forecast_tables import ForecastTable
 from pipeline.sources.grib import open_grib
 from pipeline.sources.leads import Member, Slab, Span, Step, require_agreement, schedule
 from pipeline.sources.paths import is_table, matching_files
 
+# Hours from a run's initial time until the whole of it is published.
+ECMWF_DELAY_H = 9
+GLOBAL_DELAY_H = 7  # GEFS's
+SHORT_RANGE_DELAY_H = 2  # HRRR's
+SHORT_RANGE_H = 48
+
+ByGauge = ForecastTable | ForecastStore
+
 
 class Forecast:
-    """The fields of one initial time, by their headers."""
+    """The rain fields of one initial time, by their headers."""
 
-    def __init__(self, slabs: list[Slab], source: RainForecast) -> None:
+    def __init__(self, slabs: list[Slab], source: ForecastFiles) -> None:
+        self.others = [slab for slab in slabs if slab.name != "rain"]
+        slabs = [slab for slab in slabs if slab.name == "rain"]
         self.slabs, self.initial_s = slabs, slabs[0].initial_s
         where = slabs[0].path if len({slab.path for slab in slabs}) == 1 else source.file
         self.name = f"{where}: the rain forecast of {label(self.initial_s)}"
@@ -42,13 +53,19 @@ class Forecast:
             if step.start_s != reached:
                 raise self._missing(reached, step.start_s)
             reached = step.end_s
-            for member in self.members:
-                if step.total not in self._spans[member] or (step.before and step.before not in self._spans[member]):
-                    raise self._missing(step.start_s, step.end_s, f" in member {member}")
         if reached < min(end_s, self.last_lead_s):
             later = (step.start_s for step in self.schedule.steps if step.start_s > reached)
             raise self._missing(reached, next(later, self.last_lead_s))
         return steps
+
+    def unfinished_members(self, steps: list[Step]) -> dict[Member, str]:
+        """Those that lack a field of these steps, each with what is wrong."""
+        faults: dict[Member, str] = {}
+        for step in steps:
+            for member in self.members:
+                if not {step.total, step.before} - {None} <= self._spans[member]:
+                    faults.setdefault(member, str(self._missing(step.start_s, step.end_s, f" in member {member}")))
+        return faults
 
     @property
     def last_lead_s(self) -> int:
@@ -62,24 +79,56 @@ class Forecast:
         return InputError(f"{self.name} has a missing lead{whose}, between {start_s / 3600:g} and {end_s / 3600:g} h")
 
 
-def list_slabs(source: RainForecast, tables: Collection[ForecastTable]) -> dict[int, list[Slab]]:
-    """By initial time: those of the source's `tables`, and of its grids, whose headers alone are read."""
-    slabs = [slab for table in tables for slab in table.slabs]
-    grids = [path for path in matching_files(source.file) if not is_table(path)]
-    gribs = [path for path in grids if is_grib(path)]
-    if gribs:
-        slabs += grib_slabs(gribs, source)
-    for path in sorted(set(grids) - set(gribs)):
+def usual_delay_s(slabs: list[Slab]) -> int:
+    """Of a run. It is 0 where the files name no weather service, as in a table."""
+    centres = {slab.centre for slab in slabs}
+    if "ecmwf" in centres:
+        return 3600 * ECMWF_DELAY_H
+    if "other" not in centres:
+        return 0
+    is_short = max(slab.spans[-1].end_s for slab in slabs) <= 3600 * SHORT_RANGE_H
+    return 3600 * (SHORT_RANGE_DELAY_H if is_short else GLOBAL_DELAY_H)
+
+
+class Listing:
+    """What a source's files hold. Of grids, the headers alone are read.
+
+    A file that cannot be read may still be arriving, so it is refused only if no other holds a forecast.
+    """
+
+    def __init__(self, source: ForecastFiles, gauge_ids: list[str], names: Collection[str]) -> None:
+        self.by_gauge: dict[Path, ByGauge] = {}
+        self.unread: list[InputError] = []
+        files = matching_files(source.file)
+        files = [path for path in files if not is_table(path)] or files  # a table among grids is a note on them
+        gribs = [path for path in files if not is_table(path) and is_grib(path)]
+        slabs = grib_slabs(gribs, source, self.unread) if gribs else []
+        for path in sorted(set(files) - set(gribs)):
+            try:
+                slabs += self._slabs_of(path, source, gauge_ids, names)
+            except InputError as error:
+                self.unread.append(error)
+        by_time = defaultdict(list)
+        for slab in slabs:
+            by_time[slab.initial_s].append(slab)
+        # By initial time. A run of which only the temperature has arrived is none yet.
+        self.runs = {time: own for time, own in sorted(by_time.items()) if any(slab.name == "rain" for slab in own)}
+        if not self.runs:
+            raise self.unread[0] if self.unread else InputError(f"{source.file}: holds no forecast for the basin")
+
+    def _slabs_of(self, path: Path, source: ForecastFiles, gauge_ids: list[str], names: Collection[str]) -> list[Slab]:
+        if is_table(path):
+            self.by_gauge[path] = ForecastTable(path, source, gauge_ids, names)
+            return self.by_gauge[path].slabs
         with open_dataset(path) as file:
-            slabs += ForecastCube(path, file, source).slabs()
-    by_time = defaultdict(list)
-    for slab in slabs:
-        by_time[slab.initial_s].append(slab)
-    return dict(sorted(by_time.items()))
+            if not is_forecast_store(file):
+                return list(ForecastCube(path, file, source).slabs())
+            self.by_gauge[path] = ForecastStore(path, file, source, gauge_ids)
+            return self.by_gauge[path].slabs
 
 
 @contextmanager
-def open_forecast(path: Path, source: RainForecast) -> Iterator[ForecastCube | ForecastMessages]:
+def open_forecast(path: Path, source: ForecastFiles) -> Iterator[ForecastCube | ForecastMessages]:
     if is_grib(path):
         with open_grib(path) as messages:
             yield ForecastMessages(path, messages, source)

@@ -1,7 +1,7 @@
 """What a rain forecast's fields cover, and how the rain of each of its steps follows from them."""
 
 import functools
-from collections import Counter
+from collections import Counter, defaultdict
 from collections.abc import Iterable
 from dataclasses import dataclass
 from pathlib import Path
@@ -9,13 +9,14 @@ from typing import NamedTuple
 
 import numpy as np
 
-from pipeline.conf.rain_forecast import RainForecast
+from pipeline.conf.rain_forecast import ForecastFiles
 from pipeline.errors import InputError
 from pipeline.sources.totals import bucket_starts, earlier_totals
 
 KEY = "rain_forecast"
 _USUAL_STEPS_S = {3600 * hours for hours in (1, 3, 6, 12, 24)}
 Member = int | str
+TEMPERATURES = ("temperature", "tmin", "tmax")
 
 
 class Span(NamedTuple):
@@ -36,6 +37,8 @@ class Slab:
     units: str | None
     place: int  # the GRIB band, or the position among a cube's initial times or a table's slabs
     bounded: bool  # the file states the spans' starts, so no value is needed to check them
+    name: str = "rain"  # of the forcing
+    centre: str = ""  # the weather service, if the file tells: ecmwf, or other
 
 
 class Step(NamedTuple):
@@ -53,7 +56,7 @@ class Schedule:
     steps: tuple[Step, ...]  # in order; there is a gap where a lead is missing
 
 
-def spans_of(path: Path, leads_s: Iterable[int], accumulated: bool | None, source: RainForecast) -> tuple[Span, ...]:
+def spans_of(path: Path, leads_s: Iterable[int], accumulated: bool | None, source: ForecastFiles) -> tuple[Span, ...]:
     """For fields without bounds. `accumulated` is what the file says, if anything."""
     stated = True if source.bucket_hours else source.accumulated
     if accumulated is None and stated is None:
@@ -70,7 +73,7 @@ def spans_of(path: Path, leads_s: Iterable[int], accumulated: bool | None, sourc
     return tuple(map(Span, starts_s.tolist(), ends_s.tolist()))
 
 
-def require_agreement(path: Path, accumulated: bool, source: RainForecast) -> None:
+def require_agreement(path: Path, accumulated: bool, source: ForecastFiles) -> None:
     if source.accumulated == (not accumulated) or (source.bucket_hours and not accumulated):
         key = "bucket_hours" if source.bucket_hours else "accumulated"
         kind = "accumulated" if accumulated else "per step"
@@ -91,17 +94,40 @@ def schedule(spans: frozenset[Span], stamp: str | None) -> Schedule:
     totals = [span for span, (start, end) in bounds.items() if end > start]
     totals.sort(key=lambda span: (bounds[span][1], -bounds[span][0]))
     starts_s, ends_s = np.array([bounds[span] for span in totals], int).reshape(-1, 2).T
-    by_end: dict[int, Step] = {}  # the shortest step to each end
+    candidates: dict[int, list[Step]] = defaultdict(list)  # by their end
     for span, earlier in zip(totals, earlier_totals(starts_s, ends_s), strict=True):
         start, end = bounds[span]
         before = totals[earlier] if earlier >= 0 else None
-        step = Step(bounds[before][1] if before else start, end, span, before)
-        if end not in by_end or step.start_s > by_end[end].start_s:
-            by_end[end] = step
+        candidates[end].append(Step(bounds[before][1] if before else start, end, span, before))
+    steps = _without_overlaps(candidates)
 
     # Steps only lengthen, so one that is longer than a later one, or is alone of an odd length, hides a missing lead.
-    steps, lengths = list(by_end.values()), [step.end_s - step.start_s for step in by_end.values()]
+    lengths = [step.end_s - step.start_s for step in steps]
     odd = {length for length, count in Counter(lengths).items() if count == 1 and length > min(lengths)}
     hiding = odd - _USUAL_STEPS_S
-    sound = (step for i, step in enumerate(steps) if lengths[i] == min(lengths[i:]) and lengths[i] not in hiding)
+    sound = (
+        step
+        for i, step in enumerate(steps)
+        if lengths[i] == min(lengths[i:]) and (lengths[i] not in hiding or _ends_a_bucket(step))
+    )
     return Schedule({span: end - start for span, (start, end) in bounds.items()}, tuple(sound))
+
+
+def _without_overlaps(candidates: dict[int, list[Step]]) -> list[Step]:
+    """For each end, the shortest step that joins on to an earlier one.
+
+    NBM's later leads have 6-hour totals, and 1-hour totals for only some of those hours.
+    """
+    steps: list[Step] = []
+    for ending_together in candidates.values():
+        reached_s = {0, *(step.end_s for step in steps)}
+        joining = [step for step in ending_together if step.start_s in reached_s]
+        chosen = max(joining or ending_together, key=lambda step: step.start_s)
+        steps = [*(step for step in steps if step.end_s <= chosen.start_s), chosen]
+    return steps
+
+
+def _ends_a_bucket(step: Step) -> bool:
+    """Whether it is the rest of a total of a usual length, as where NBM's hours end within one of its 6-hour totals."""
+    start_s, end_s = step.total
+    return start_s is not None and start_s > 0 and end_s - start_s in _USUAL_STEPS_S
