@@ -293,7 +293,7 @@ class ForecastSettings(Settings):
     max_bridge_hours: float = Field(default=120, ge=0)
     """The longest stretch of late or missing weather to bridge from the weather forecast or the climatology."""
     max_delay_hours: PositiveFloat | None = None
-    """For a job: the forecast is degraded if its last observed step ended longer ago than this, by the clock."""
+    """For a job: a forecast is degraded if its issue time lies further back than this, or its weather run before that."""
 
     @field_validator("issue_time", mode="before")
     @classmethod

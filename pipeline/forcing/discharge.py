@@ -88,9 +88,9 @@ def open_discharge(basin: Basin, graph: BasinGraph, scratch: IO[bytes], is_live:
     if not may_lack_gauges or len(tables.absent) == is_recorded.sum():
         advice = f"; if a gauge has no record, list it in {KEY}.no_record"
         tables.require_all("" if is_live else f"{advice}, or to leave it out, in basin.gauges.exclude")
-    series = tables.series(basin.step_s, drained_km2(graph)[is_recorded])
+    recorded = tables.series(basin.step_s, drained_km2(graph)[is_recorded])
     absent = [gauge_id for gauge_id in gauges.id if source.ids.get(gauge_id, gauge_id) in tables.absent]
-    return GaugeDischarge(series, is_recorded, absent, sorted(strays))
+    return GaugeDischarge(recorded, is_recorded, absent, sorted(strays))
 
 
 def drained_km2(graph: BasinGraph) -> np.ndarray:

@@ -22,6 +22,9 @@ GLITCHES = 2  # so many of a record's steepest rises, and of its falls, may be f
 # Less rain than this explains only a flow that takes a third of it. More explains twice its own depth, since rain
 # gauges and radar miss much of a great storm.
 STORM_MM = 50
+# A river that is known to jump may flood before most of its rain is on record, so a shower explains much more there.
+SHOWER_MM = 10
+FLASHY_DEPTH_PER_RAIN = 6
 # A shorter record tells neither the steepest step nor the lowest flow.
 LEAST_RECORD_DAYS = 365
 # After a longer silence, the river may be anywhere in its range.
@@ -46,7 +49,14 @@ class Record:
         return abs(np.log((max(m3s, 0) + self.trickle) / (max(self.usual, 0) + self.trickle)))
 
     def is_long(self, step_s: int) -> bool:
-        return np.count_nonzero(~np.isnan(self.flow)) * step_s >= LEAST_RECORD_DAYS * DAY_S
+        return int(np.count_nonzero(~np.isnan(self.flow))) * step_s >= LEAST_RECORD_DAYS * DAY_S
+
+    def steepest_steps(self) -> tuple[float, float]:
+        """The factors of its steepest rise and fall. Both are endless if it has too few steps to tell."""
+        lifted = self.flow.clip(0) + self.trickle
+        factors = lifted[1:] / lifted[:-1]
+        factors = np.sort(factors[~np.isnan(factors)])
+        return (factors[-1 - GLITCHES], 1 / factors[GLITCHES]) if len(factors) > GLITCHES else (np.inf, np.inf)
 
 
 def unlike_record(flow_m3s: np.ndarray, gauge: int, record: Record, supply: Supply, step_s: int) -> np.ndarray:
@@ -54,9 +64,11 @@ def unlike_record(flow_m3s: np.ndarray, gauge: int, record: Record, supply: Supp
     rain_mm = supply.recent_rain_mm(gauge, step_s, with_unknown=False)
     depth_mm = flow_m3s * step_s / (M3_PER_MM_KM2 * record.area_km2)
     is_explained = rain_mm >= np.minimum(3 * depth_mm, np.maximum(STORM_MM, depth_mm / 2))
+    if LEAST_FACTOR < record.steepest_steps()[0] < np.inf:
+        is_explained |= rain_mm >= np.maximum(SHOWER_MM, depth_mm / FLASHY_DEPTH_PER_RAIN)
     inflow_m3s = supply.recent_inflow_m3s(gauge, step_s)
     is_explained |= flow_m3s <= MOST_GROWTH * inflow_m3s
-    is_aside = _sudden_steps(flow_m3s, record, is_explained, inflow_m3s.any(), step_s)
+    is_aside = _sudden_steps(flow_m3s, record, is_explained, bool(inflow_m3s.any()), step_s)
     if not inflow_m3s.any():
         remaining = np.where(is_aside, np.nan, flow_m3s)
         if _is_at_another_level(remaining, record, np.nansum(supply.rain_mm[:, gauge]), step_s):
@@ -71,12 +83,7 @@ def _sudden_steps(
     trickle, lowest, most_rise, most_fall = record.trickle, -np.inf, np.inf, np.inf
     if record.is_long(step_s) and not is_controlled:
         lowest = float(np.nanmin(record.flow))
-        lifted = record.flow.clip(0) + trickle
-        factors = lifted[1:] / lifted[:-1]
-        factors = np.sort(factors[~np.isnan(factors)])
-        if len(factors) > GLITCHES:
-            most_rise = max(LEAST_FACTOR, BEYOND_FACTOR * factors[-1 - GLITCHES])
-            most_fall = max(LEAST_FACTOR, BEYOND_FACTOR / factors[GLITCHES])
+        most_rise, most_fall = (max(LEAST_FACTOR, BEYOND_FACTOR * own) for own in record.steepest_steps())
 
     is_aside = np.zeros(len(flow_m3s), bool)
     believed, previous_row = None, 0
@@ -92,7 +99,8 @@ def _sudden_steps(
         else:
             factor = (max(reading, 0) + trickle) / (max(believed, 0) + trickle)
             is_rise = factor > most_rise or (factor > LEAST_FACTOR and reading > BEYOND_FACTOR * record.highest)
-            is_fall = 1 / factor > most_fall or (reading < believed / LEAST_FACTOR and reading < lowest / BEYOND_FACTOR)
+            is_below_record = reading < min(believed / LEAST_FACTOR, lowest / BEYOND_FACTOR) and believed > trickle
+            is_fall = 1 / factor > most_fall or is_below_record
             is_going_on = is_going_on and not _are_within(reading, believed, MOST_GROWTH)
             if (is_rise and not is_explained[row]) or is_fall or is_going_on:
                 is_aside[row] = record.strangeness(reading) > record.strangeness(believed)
@@ -113,7 +121,8 @@ def _is_at_another_level(flow_m3s: np.ndarray, record: Record, rain_mm: float, s
     stretches = pd.Series(record.flow).dropna().rolling(len(readings)).mean()
     depth_mm = readings.sum() * step_s / (M3_PER_MM_KM2 * record.area_km2)
     is_too_high = readings.mean() > MOST_GROWTH * stretches.max() and depth_mm > rain_mm
-    return bool(is_too_high or 0 < readings.mean() < stretches.min() / LEAST_FACTOR)
+    is_too_low = readings.mean() < stretches.min() / LEAST_FACTOR and stretches.min() > record.trickle
+    return bool(is_too_high or is_too_low)
 
 
 def beyond_shifts(flow_m3s: np.ndarray, shifts: Sequence[Shift], record: Record) -> np.ndarray:

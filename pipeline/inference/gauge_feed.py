@@ -106,7 +106,7 @@ def read_gauges(
     is_aside = _screened(basin, graph, as_read, records, supply, wet.start - first)
     past = np.where(is_aside, np.nan, as_read)
 
-    is_stale = np.isnan(past[fresh]).all(0)
+    is_stale = np.asarray(np.isnan(past[fresh]).all(0))
     feeds = []
     for gauge in np.flatnonzero(is_wanted).tolist():
         rows = np.flatnonzero(~np.isnan(past[:, gauge]))

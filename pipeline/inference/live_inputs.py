@@ -60,7 +60,7 @@ class LiveInputs:
         self._read_forecast = None
         if settings.rain_forecast:
             self._read_forecast = functools.partial(
-                read_weather_ahead, settings.rain_forecast, basin.step_s, graph, self._footprint
+                read_weather_ahead, settings.rain_forecast, basin.step_s, graph, self._footprint, names=basin.forcing
             )
         self._stand_ins = StandIns([own.scaler for own in forecasters], basin.step_s, self._read_forecast)
 
@@ -130,7 +130,10 @@ class LiveInputs:
         if self._read_forecast:
             ahead = self._read_forecast(self._issue_step, len(self._ahead))
             self.notes += [*ahead.notes, *ahead.faults]
-            self.feeds.append(Feed("weather forecast", self._ahead[-1], " ".join(ahead.faults)))
+            faults = list(ahead.faults)
+            if settings.max_delay_hours and ahead.age_s > settings.max_delay_hours * 3600:
+                faults.append(f"Its run began {ahead.age_s / 3600:.0f} h before the issue time.")
+            self.feeds.append(Feed("weather forecast", self._ahead[-1], " ".join(faults)))
         if what_if and what_if.storm:
             others = {name: own.mean(0, keepdims=True) for name, own in ahead.members.items()}
             storm = read_storm(what_if.storm, self._graph, self._ahead, self._step_s)
