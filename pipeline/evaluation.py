@@ -22,8 +22,9 @@ from pipeline.inference.forecaster import Forecaster, forecasters_of, know_the_r
 from pipeline.inference.hindcast import hindcast, opened, require_fair, seen_in_training
 from pipeline.inference.netcdf import ATTENTION, STITCHED, write_attention, write_stitched
 from pipeline.inference.places import PLACES
+from pipeline.inference.weather_error import WEATHER_ERROR
 from pipeline.metrics.hindcast import Hindcast
-from pipeline.metrics.tables import lead_scores, summary_scores
+from pipeline.metrics.tables import lead_scores, reliability, summary_scores
 from pipeline.pooling import SCORES, SUMMARY, BasinResults, pool_basins
 from pipeline.preparation.edits import require_unedited
 from pipeline.report.headline import headline, placed
@@ -32,6 +33,7 @@ from pipeline.report.run_report import write_report
 from pipeline.store.prepared import Prepared, open_prepared
 
 STAGING = ".staging"
+RELIABILITY = "reliability.csv"
 
 
 @dataclass(frozen=True)
@@ -118,6 +120,9 @@ def _score_and_report(evaluation: Evaluation, cast: Hindcast, is_told: bool) -> 
     by_lead = by_lead[by_lead.gauge.isin(cast.gauge_ids)]
     summary = summary_scores(cast)
     write_csv(staging / SUMMARY, summary)
+    chances = reliability(cast)
+    if len(chances):
+        write_csv(staging / RELIABILITY, chances)
     if is_told:
         say(headline(cast, by_lead, summary))
     if forecasters[0].places:
@@ -133,7 +138,7 @@ def _score_and_report(evaluation: Evaluation, cast: Hindcast, is_told: bool) -> 
             write_attention(staging / ATTENTION, maps, cast)
         has_reaches = know_the_river(forecasters) and (prepared.graph.downstream >= 0).any()
         flood = largest_flood(settings, forecasters, prepared, cast) if has_reaches else None
-        verdict = write_report(staging, settings, runs[0], prepared, cast, by_lead, maps, flood)
+        verdict = write_report(staging, settings, runs[0], prepared, cast, by_lead, maps, flood, chances)
     except Exception:
         if not (folder / SCORES).exists():  # scores without a report are better than none
             _publish(staging, folder)
@@ -148,7 +153,7 @@ def _score_and_report(evaluation: Evaluation, cast: Hindcast, is_told: bool) -> 
 
 def _publish(staging: Path, folder: Path) -> None:
     folder.mkdir(exist_ok=True)
-    for name in (ATTENTION, PLACES, APPLIED):  # not every evaluation has them
+    for name in (ATTENTION, PLACES, APPLIED, RELIABILITY, WEATHER_ERROR):  # not every evaluation has them
         (folder / name).unlink(missing_ok=True)
     for path in staging.iterdir():
         path.replace(folder / path.name)

@@ -4,11 +4,10 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 import numpy as np
-from scipy.special import ndtr, ndtri
 
 from models import QUANTILES
+from pipeline.metrics.chances import chance_above
 
-_SCORES = ndtri(QUANTILES)
 BISECTIONS = 24
 
 
@@ -20,13 +19,14 @@ class Forecasts:
     quantiles: np.ndarray | None  # the same, and then QUANTILES
 
     def chance_above(self, flow: np.ndarray) -> np.ndarray:
-        """Between the quantiles and beyond them, the flow is taken as linear in the normal score."""
         if self.quantiles is None:
             return (self.point > flow).astype(float)
-        piece = (self.quantiles[..., 1:-1] <= flow[..., None]).sum(-1)
-        low, high = (np.take_along_axis(self.quantiles, (piece + side)[..., None], -1)[..., 0] for side in (0, 1))
-        position = np.where(high > low, (flow - low) / (high - low).clip(1e-30), np.where(flow < low, -np.inf, np.inf))
-        return ndtr(-_SCORES[piece] - np.diff(_SCORES)[piece] * position)
+        return chance_above(self.quantiles, QUANTILES, flow)
+
+    def row(self, index: int) -> "Forecasts":
+        """One place of the first axis, which stays."""
+        rows = slice(index, index + 1)
+        return Forecasts(self.point[rows], None if self.quantiles is None else self.quantiles[rows])
 
 
 def joined(parts: Sequence[Forecasts]) -> Forecasts:
@@ -43,13 +43,16 @@ def mixture(members: Sequence[Forecasts]) -> Forecasts:
     bands = [member.quantiles for member in members if member.quantiles is not None]
     if len(bands) < len(members):  # the members' spread alone is no estimate of the error
         return Forecasts(points.mean(0), None)
-    levels = []
-    for level, low, high in zip(
-        QUANTILES, np.moveaxis(np.min(bands, 0), -1, 0), np.moveaxis(np.max(bands, 0), -1, 0), strict=True
-    ):
-        for _ in range(BISECTIONS):
-            middle = (low + high) / 2
-            below = np.mean([member.chance_above(middle) for member in members], 0) > 1 - level
-            low, high = np.where(below, middle, low), np.where(below, high, middle)
-        levels.append((low + high) / 2)
-    return Forecasts(points.mean(0), np.maximum.accumulate(np.stack(levels, -1), -1))
+    return Forecasts(points.mean(0), pooled_quantiles(np.array(bands)))
+
+
+def pooled_quantiles(bands: np.ndarray) -> np.ndarray:
+    """From equally likely (members, ..., QUANTILES) to (..., QUANTILES)."""
+    if len(bands) == 1:
+        return bands[0]
+    low, high = bands.min(0), bands.max(0)
+    for _ in range(BISECTIONS):
+        middle = (low + high) / 2
+        below = chance_above(bands[..., None, :], QUANTILES, middle).mean(0) > 1 - np.array(QUANTILES)
+        low, high = np.where(below, middle, low), np.where(below, high, middle)
+    return np.maximum.accumulate((low + high) / 2, -1)

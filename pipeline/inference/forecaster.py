@@ -57,6 +57,7 @@ class Forecaster:
         self._hidden = command.evaluate.hide
         self.withheld = () if command.evaluate.use_withheld else run.withheld
         self._samples_per_pass = command.train.micro_batch
+        self._has_band: bool | None = None
 
     def add_places(self, places: Places) -> None:
         """From now on, they follow the gauges in every forecast."""
@@ -87,7 +88,9 @@ class Forecaster:
     def forecast(self, cutter: Cutter, issue_steps: np.ndarray) -> Forecasts:
         passes = self.passes(cutter, issue_steps)
         batches = cut_ahead(lambda steps: cutter.cut(np.unique(self.layout.sample_of(steps))), passes, self.device)
-        at_gauges = joined([self._in_m3s(batch, steps) for batch, steps in zip(batches, passes, strict=True)])
+        at_gauges = joined(
+            [self._in_m3s(batch, self._rows(steps)) for batch, steps in zip(batches, passes, strict=True)]
+        )
         if self._place_bands is None:
             return at_gauges
         return self._place_bands.appended(at_gauges, self.at_nodes(cutter, issue_steps, self.places.node))
@@ -115,11 +118,63 @@ class Forecaster:
                 flow[rows] = part[0, :, :, :leads].float().cpu().numpy()
         return self._finite(flow)
 
+    def sample(self, cutter: Cutter, issue_step: int) -> Batch:
+        """A batch of one sample with that issue time alone, in the host's memory."""
+        batch = cutter.cut(self.layout.sample_of(np.array([issue_step])))
+        blank = torch.zeros_like(batch.target[:, :1])
+        return replace(batch, issued=batch.issued[[issue_step % self.layout.issues]], target=blank, weight=blank)
+
     @torch.no_grad()
-    def _in_m3s(self, batch: Batch, issue_steps: np.ndarray) -> Forecasts:
-        forecast = forward(self.model, batch)
+    def has_band(self, sample: Batch) -> bool:
+        if self._has_band is None:
+            self._has_band = forward(self.model, on_device(sample, self.device)).quantiles is not None
+        return self._has_band
+
+    def with_members(self, sample: Batch, members: dict[str, np.ndarray]) -> Batch:
+        """A copy of `sample` for each member, on the device. `members` has every series as (members, future, nodes)."""
+        channels, shape = self.ready.channels, members["rain"].shape
+        count, future, nodes = shape
+        physical = {}
+        for channel in channels.names:
+            series = [members[name] for name in channels.sources(channel)] or [np.full(shape, np.nan, np.float32)]
+            physical[channel] = np.mean(series, 0).reshape(count * future, nodes)
+        as_past, as_ahead = channels.scaled(physical)
+
+        # A sample may run on past its issue time. The horizon then lies partly or wholly among its steps.
+        batch = sample.map(lambda tensor: tensor.repeat_interleave(count, 0))
+        start = int(sample.issued) + 1
+        within = min(future, self.layout.steps - start)
+        for scaled, values, known, rows, leads in (
+            (as_past, batch.forcing, batch.forcing_known, slice(start, start + within), slice(within)),
+            (as_ahead, batch.ahead, batch.ahead_known, slice(future - within), slice(within, None)),
+        ):
+            values[:, rows] = torch.from_numpy(scaled.values).unflatten(0, (count, future))[:, leads]
+            is_known = np.ones(scaled.values.shape, bool) if scaled.known is None else scaled.known
+            known[:, rows] = torch.from_numpy(is_known).unflatten(0, (count, future))[:, leads]
+        return on_device(batch, self.device)
+
+    def of_members(self, batch: Batch) -> Forecasts:
+        """For a batch from `with_members`. The first axis is the members."""
+        at_gauges = self._in_m3s(batch, (slice(None), 0))
+        if self._place_bands is None:
+            return at_gauges
+        return self._place_bands.appended(at_gauges, self.members_at_nodes(batch, self.places.node))
+
+    @torch.no_grad()
+    def members_at_nodes(self, batch: Batch, nodes: np.ndarray) -> np.ndarray:
+        """(members, nodes, leads) in m3/s, for a batch from `with_members`."""
+        flow = self.model.at_nodes(batch, torch.tensor(nodes, device=self.device))
+        return self._finite(flow[:, 0].float().cpu().numpy())
+
+    def _rows(self, issue_steps: np.ndarray) -> tuple[np.ndarray, np.ndarray]:
+        """Each issue time's sample within its pass, and its place within that sample."""
         sample = np.unique(self.layout.sample_of(issue_steps), return_inverse=True)[1]
-        wanted = (sample, issue_steps % self.layout.issues)
+        return sample, issue_steps % self.layout.issues
+
+    @torch.no_grad()
+    def _in_m3s(self, batch: Batch, wanted: tuple) -> Forecasts:
+        """`wanted` indexes the batch's samples and issue times."""
+        forecast = forward(self.model, batch)
         point = self._unscaled(forecast.point.cpu().numpy()[wanted])
         if forecast.quantiles is None:
             return Forecasts(point, None)

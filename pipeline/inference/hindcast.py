@@ -23,12 +23,15 @@ from pipeline.data.discharge import gauge_mask, period_rows, persistence, visibl
 from pipeline.data.layout import reads_no_hole
 from pipeline.data.seen import was_seen
 from pipeline.errors import InputError, writing
+from pipeline.files import write_csv
 from pipeline.inference.distribution import Forecasts, mixture
 from pipeline.inference.forecaster import Forecaster
-from pipeline.inference.future_rain import future_rain, members_by_issue_time
+from pipeline.inference.future_rain import FutureWeather, members_by_issue_time, replaces_the_weather
 from pipeline.inference.netcdf import FORECASTS, Origin, open_forecasts, write_forecasts
 from pipeline.inference.places import Places, sites_of, with_no_record
 from pipeline.inference.runs import TrainedRun, require_channels, require_same_data
+from pipeline.inference.weather_ahead import ERROR_LEFT_OUT
+from pipeline.inference.weather_error import WEATHER_ERROR
 from pipeline.metrics.hindcast import FLOOD_PERCENTILE, FloodThresholds, Hindcast
 from pipeline.progress import progress_bar
 from pipeline.sources.ids import listed
@@ -69,7 +72,8 @@ def hindcast(
     basin = settings.basin.model_copy(update={"window": runs[0].window})
     future = basin.window.future
     issue_steps, left_out = _issue_steps(settings, basin, forecasters, prepared)
-    issue_steps, rain = future_rain(settings, prepared, issue_steps, future)
+    ahead = FutureWeather(settings, prepared, forecasters[0], issue_steps)
+    issue_steps = ahead.issue_steps
     discharge = visible_discharge(prepared, basin, evaluate.period)
     given = without_gauges(discharge, graph.gauges.id, evaluate.hide, "evaluate.hide")
     cutters = [forecaster.cutter(prepared, given) for forecaster in forecasters]
@@ -79,14 +83,14 @@ def hindcast(
     passes = forecasters[longest].passes(cutters[longest], issue_steps)
     own_passes = [passes[number] for number in share(len(passes), group.rank, group.size)]
     own_steps = np.concatenate([issue_steps[:0], *own_passes])
-    if rain:
-        members = members_by_issue_time(forecasters, prepared, given, own_steps, rain)
+    if replaces_the_weather(settings):
+        members = members_by_issue_time(forecasters, prepared, given, own_steps, ahead)
     else:
         members = (
             [forecaster.forecast(cutter, steps) for forecaster, cutter in zip(forecasters, cutters, strict=True)]
             for steps in own_passes
         )
-    has_band = has_one_rain = False
+    has_band = False
     part = _part(folder, group.rank)
     part.touch()
     with progress_bar(len(own_steps), "forecast", shown=group.rank == 0) as bar:
@@ -95,17 +99,18 @@ def hindcast(
             with writing(part), part.open("ab") as file:
                 file.write(_packed(mixed).data)
             has_band |= mixed.quantiles is not None
-            has_one_rain |= len(forecasts) == len(runs)
             bar.update(len(mixed.point))
-    has_band, has_one_rain = (votes > 0 for votes in group.sum([has_band, has_one_rain]))
+    has_band = group.sum([has_band])[0] > 0
     if group.rank != 0:
         return None
 
+    if ahead.error and ahead.is_learned:
+        write_csv(folder / WEATHER_ERROR, ahead.error.table)
     places = forecasters[0].places
     origin = Origin(
         gauge_ids=sites_of(graph, places).id,
         simulated=prepared.index.simulated or any(run.checkpoint.simulated for run in runs),
-        caveat=_caveat(settings, forecasters, has_band and has_one_rain),
+        caveat=_caveat(settings, forecasters, ahead, has_band),
         weights="; ".join(run.label for run in runs),
         places=len(places),
     )
@@ -213,19 +218,23 @@ def seen_in_training(settings: Settings, runs: list[TrainedRun], gauges: GaugeSi
     return was_seen(seen, gauges, getattr(settings.basin.periods, settings.evaluate.period))
 
 
-def _caveat(settings: Settings, forecasters: list[Forecaster], band_has_one_rain: bool) -> str:
+def _caveat(settings: Settings, forecasters: list[Forecaster], ahead: FutureWeather, has_band: bool) -> str:
     runs, gauges = [forecaster.run for forecaster in forecasters], forecasters[0].ready.graph.gauges
     evaluate = settings.evaluate
     rain = {
-        "observed": "the observed forcing stands in for its forecast",
+        "observed": "the observed forcing stands in for its forecast, so its scores are an upper bound on skill",
         "none": "no rain falls after the issue time, and any other forcing is the observed",
-        "archived": "the rain comes from archived forecasts, and any other forcing is the observed",
+        "archived": "the weather comes from archived forecasts, and any forcing that they lack is the observed",
     }[evaluate.rain]
-    sentences = [f"This is a hindcast: {rain}."]
+    sentences = [f"This is a hindcast: {rain}.", *ahead.remarks()]
     if evaluate.rain_noise_mm:
         sentences.append(f"The forecast rain has noise of {evaluate.rain_noise_mm:g} mm a step.")
-    if band_has_one_rain:
-        sentences.append("With one rain member, the band excludes the rain forecast's error.")
+    if has_band and ahead.error:
+        sentences.append(ahead.error.note)
+    elif has_band and evaluate.rain == "archived":
+        sentences.append("The band holds no more of the weather forecast's error than the spread of its members.")
+    elif has_band:
+        sentences.append(ERROR_LEFT_OUT)
     is_hidden = gauge_mask(gauges.id, evaluate.hide, "evaluate.hide") | np.isin(gauges.id, forecasters[0].withheld)
     if is_hidden.any():
         hidden = "any gauge" if is_hidden.all() and len(gauges.id) > 1 else listed(gauges.id[is_hidden].tolist())

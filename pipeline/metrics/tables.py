@@ -7,6 +7,7 @@ import pandas as pd
 
 from models import QUANTILES
 from pipeline.metrics import all_scores, band_scores, score, skill_scores
+from pipeline.metrics.chances import CHANCE_EDGES, brier, crps, flood_chances, reliability_sums
 from pipeline.metrics.hindcast import FLOOD_PERCENTILE, LEADS_PER_READ, Hindcast
 from pipeline.metrics.stitch import stitch
 
@@ -41,8 +42,33 @@ def lead_scores(cast: Hindcast) -> pd.DataFrame:
             row["persistence_count"] = int((~np.isnan(observed + persistence)).sum())
             if quantiles is not None:
                 row |= band_scores(observed[rows], forecast[rows], quantiles, QUANTILES)
+                row["crps"] = crps(observed[rows], quantiles, QUANTILES)
+                row["brier"] = brier(*flood_chances(observed[rows], quantiles, QUANTILES, flood_m3s))
             table.append(row)
     return _marked(pd.DataFrame(table), cast)
+
+
+def reliability(cast: Hindcast) -> pd.DataFrame:
+    """By lead and class of flood chance, how often a flood came at any of the gauges. It is empty without a band."""
+    rows = cast.issue_steps - cast.issue_steps[0]
+    sums = np.zeros((cast.leads, 3, len(CHANCE_EDGES) - 1))
+    for gauge in range(0 if cast.quantiles is None else len(cast.gauge_ids)):
+        flood_m3s = _flood_threshold(cast, gauge)[0]
+        for lead, _, quantiles in _by_lead(cast, gauge):
+            assert quantiles is not None
+            observed = cast.observed[rows + lead - 1, gauge]
+            sums[lead - 1] += reliability_sums(*flood_chances(observed, quantiles, QUANTILES, flood_m3s))
+    leads, classes = np.nonzero(sums[:, 0])
+    count, chances, floods = sums[leads, :, classes].T
+    columns = {
+        "lead": leads + 1,
+        "chance_from": CHANCE_EDGES[classes],
+        "chance_to": CHANCE_EDGES[classes + 1],
+        "count": count.astype(int),
+        "mean_chance": chances / count,
+        "flood_share": floods / count,
+    }
+    return _marked(pd.DataFrame(columns), cast)
 
 
 def _by_lead(cast: Hindcast, gauge: int) -> Iterator[tuple[int, np.ndarray, np.ndarray | None]]:

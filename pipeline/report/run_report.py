@@ -31,6 +31,7 @@ from pipeline.report.page import (
     write_page,
 )
 from pipeline.report.provenance import provenance
+from pipeline.report.reliability import reliability_section
 from pipeline.report.river import river_section
 from pipeline.report.sample import SCORE_CHOICE, Sample
 from pipeline.report.skill import SkillCharts
@@ -49,6 +50,7 @@ def write_report(
     scores: pd.DataFrame,
     maps: xr.Dataset,
     flood: Flood | None = None,
+    reliability: pd.DataFrame | None = None,
 ) -> Verdict:
     basin, graph, period, shape = settings.basin, prepared.graph, settings.evaluate.period, outline(prepared)
     forecasts = {"Forecast": shown_leads(cast.forecast, cast.step_s)}
@@ -76,6 +78,8 @@ def write_report(
         places = [skill.on_map(), skill.against_area()] if len(cast.gauge_ids) > 1 else [skill.on_map()]
         sections.append(Section("Skill", [*skill.against_lead(), *places, skill.by_date()]))
         sections.append(Section("Gauges", tables=[_gauge_table(skill, flags), _score_table(skill)]))
+    if reliability is not None and len(reliability):
+        sections.append(reliability_section(reliability, series.leads))
     if maps:
         sections.append(attention_section(maps, graph, shape, cast.step_s))
     if run.checkpoint.progress["history"]:

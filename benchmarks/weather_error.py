@@ -1,0 +1,25 @@
+"""Fit the default error of a rain forecast to Caravan MultiMet's GraphCast forecasts of 2017 and Caravan's rain.
+
+Takes the folder that holds GRAPHCAST and timeseries."""
+
+import sys
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+import xarray as xr
+
+from pipeline.inference.weather_error import fit_rain
+
+folder = Path(sys.argv[1])
+store = xr.open_dataset(folder / "GRAPHCAST/timeseries.zarr", decode_timedelta=False)
+forecast = store.graphcast_total_precipitation.sel(date=slice("2017-01-01", "2017-12-22")).dropna("date").clip(0)
+forecast = forecast.transpose("date", "lead_time", "basin")
+files = [next(folder.glob(f"timeseries/netcdf/*/{basin}.nc")) for basin in forecast.basin.values]
+record = xr.concat([xr.load_dataset(path).total_precipitation_sum for path in files], "basin", join="inner").clip(0)
+valid = forecast.date + (forecast.lead_time - 1) * np.timedelta64(1, "D")
+observed = record.sel(date=valid).transpose(*forecast.dims)
+usual = record.sel(date=slice(None, "2014-12-31")).mean("date")
+columns = fit_rain(forecast.values, observed.values, usual.values)
+print(f"{forecast.sizes['date']} forecasts at {len(files)} catchments")
+print(pd.DataFrame(columns, forecast.lead_time.values).round(2))

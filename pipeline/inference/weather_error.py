@@ -1,0 +1,140 @@
+"""A weather forecast's error by lead: fitting it to past forecasts, and drawing the weather that may come instead.
+
+With f a day's forecast rain and m the training period's mean, the rain that falls has a gamma distribution:
+
+    mean = rain_weight * rain_factor * f + (1 - rain_weight) * m
+    variance = rain_dispersion * mean ** 1.5
+
+An ensemble's members get only the share of this error that their own spread lacks (Wang and Bishop 2005).
+"""
+
+from pathlib import Path
+
+import numpy as np
+import pandas as pd
+from scipy.special import gammaincinv, ndtri
+
+from pipeline.conf.basin import DAY_S
+from pipeline.errors import InputError, reading
+from pipeline.terrain.graph import BasinGraph
+
+WEATHER_ERROR = "weather_error.csv"
+TEMPERATURES = ("temperature", "tmin", "tmax")
+# The weights and dispersions are those that benchmarks/weather_error.py prints. The temperature's error is an assumption.
+DEFAULT_ERROR = pd.DataFrame(
+    {
+        "lead_days": [1, 2, 3, 4, 5, 6, 7, 8, 9, 10],
+        "rain_factor": 1.0,
+        "rain_weight": [1.0, 0.98, 0.94, 0.94, 0.83, 0.77, 0.67, 0.55, 0.52, 0.47],
+        "rain_dispersion": [1.08, 1.14, 1.26, 1.36, 1.78, 2.27, 3.0, 3.64, 3.84, 4.27],
+        "temperature_error_c": np.linspace(1.5, 4.2, 10),
+    }
+)
+VARIANCE_POWER = 1.5
+LEAST_DRAWS = 24
+# Errors are alike at places this near, and a temperature's error is this much like that of the day before.
+LIKENESS_KM = 300
+TEMPERATURE_PERSISTENCE = 0.6
+WAVES = 16  # that make up a random field
+KM_PER_DEGREE = 111.2
+TRACE_MM = 1e-6
+
+Members = dict[str, np.ndarray]  # (members, steps, nodes) by forcing
+
+
+def read_error(path: Path) -> pd.DataFrame:
+    with reading(path, "a table of the weather forecast's error", ValueError):
+        table = pd.read_csv(path, dtype=float)
+    if absent := [name for name in DEFAULT_ERROR if name not in table]:
+        raise InputError(f"{path}: has no column {absent[0]}; give the {WEATHER_ERROR} that a hindcast wrote")
+    is_possible = (table[DEFAULT_ERROR.columns] >= 0).all(axis=None) and (table.rain_weight <= 1).all()
+    if table.empty or not (is_possible and np.isfinite(table.to_numpy()).all()):
+        raise InputError(f"{path}: needs a number in every cell; only a bias may be negative, and no weight exceeds 1")
+    return table.sort_values("lead_days")
+
+
+def day_starts(steps: int, step_s: int) -> np.ndarray:
+    """The first step of each 24 hours after an issue time. The last day may be shorter."""
+    return np.arange(0, steps, DAY_S // step_s)
+
+
+def lead_days(steps: int, step_s: int, age_s: int) -> np.ndarray:
+    """The run's lead at the end of each of those days. It was `age_s` old at the issue time."""
+    return (age_s + step_s * np.append(day_starts(steps, step_s)[1:], steps)) / DAY_S
+
+
+def fit_rain(forecast_mm: np.ndarray, observed_mm: np.ndarray, usual_mm: np.ndarray) -> dict[str, np.ndarray]:
+    """The rain's columns, by least squares and moments. The arguments broadcast to (forecasts, days, places)."""
+    factor = np.clip(observed_mm.sum() / max(forecast_mm.sum(), TRACE_MM), 0.5, 2)
+    said, seen = factor * forecast_mm - usual_mm, observed_mm - usual_mm
+    weight = ((said * seen).sum((0, 2)) / (said**2).sum((0, 2)).clip(TRACE_MM)).clip(0, 1)
+    mean_mm = (usual_mm + weight[:, None] * said).clip(TRACE_MM)
+    dispersion = ((observed_mm - mean_mm) ** 2).sum((0, 2)) / (mean_mm**VARIANCE_POWER).sum((0, 2))
+    return {"rain_factor": np.full(len(weight), factor), "rain_weight": weight, "rain_dispersion": dispersion}
+
+
+class WeatherError:
+    """The error of one forecast of so many `steps`, from a table like DEFAULT_ERROR."""
+
+    def __init__(self, table: pd.DataFrame, steps: int, step_s: int, age_s: int) -> None:
+        self._starts = day_starts(steps, step_s)
+        self._day_of_step = np.arange(steps) // (DAY_S // step_s)
+        leads = lead_days(steps, step_s, age_s)
+        self._by_day = {name: np.interp(leads, table.lead_days, table[name])[:, None] for name in table}
+
+    def without_bias(self, members: Members) -> Members:
+        changed = {"rain": members["rain"] * self._by_day["rain_factor"][self._day_of_step]}
+        for name in TEMPERATURES:
+            if name in members and (bias_c := self._by_day.get(f"{name}_bias_c")) is not None:
+                changed[name] = members[name] - bias_c[self._day_of_step]
+        return members | {name: values.astype(np.float32) for name, values in changed.items()}
+
+    def drawn(self, members: Members, usual_mm: np.ndarray, graph: BasinGraph, seed: int) -> Members:
+        """Equally many draws around each member, one member after the other. `usual_mm` is each node's mean step."""
+        repeats = -(-LEAST_DRAWS // len(members["rain"]))
+        draws = {name: values.repeat(repeats, 0) for name, values in members.items()}
+        rng = np.random.default_rng(seed % 2**32)
+        shape = (len(draws["rain"]), len(self._starts))
+        draws["rain"] = self._rain(draws["rain"], usual_mm, _levels(_random_fields(rng, shape, graph)))
+
+        if names := [name for name in TEMPERATURES if name in draws]:
+            fields = _random_fields(rng, shape, graph)
+            for day in range(1, shape[1]):
+                fresh = np.sqrt(1 - TEMPERATURE_PERSISTENCE**2) * fields[:, day]
+                fields[:, day] = TEMPERATURE_PERSISTENCE * fields[:, day - 1] + fresh
+            scores = ndtri(_levels(fields))[:, self._day_of_step]
+            variance = self._by_day["temperature_error_c"][self._day_of_step] ** 2
+            # One shift for all, so that tmin stays below tmax.
+            shift_c = scores * np.sqrt((variance - np.nan_to_num(draws[names[0]].var(0))).clip(0))
+            draws |= {name: draws[name] + shift_c for name in names}
+        return {name: values.astype(np.float32) for name, values in draws.items()}
+
+    def _rain(self, rain: np.ndarray, usual_mm: np.ndarray, levels: np.ndarray) -> np.ndarray:
+        weight, dispersion = self._by_day["rain_weight"], self._by_day["rain_dispersion"]
+        day = self._day_of_step
+        totals_mm = np.add.reduceat(rain, self._starts, 1, np.float64)
+        expected_mm = weight * totals_mm.mean(0) + (1 - weight) * usual_mm * np.bincount(day)[:, None]
+        wanted = dispersion * expected_mm**VARIANCE_POWER
+        lacking = (1 - totals_mm.var(0) / wanted.clip(TRACE_MM)).clip(0)
+
+        leaning = (lacking * (1 - weight))[day]
+        by_step = (1 - leaning) * rain + leaning * usual_mm
+        mean_mm = np.add.reduceat(by_step, self._starts, 1).clip(TRACE_MM)
+        variance = (lacking * dispersion * mean_mm**VARIANCE_POWER).clip(1e-8 * mean_mm**2)
+        gamma_shape = mean_mm**2 / variance
+        return by_step * (gammaincinv(gamma_shape, levels) / gamma_shape)[:, day]
+
+
+def _random_fields(rng: np.random.Generator, shape: tuple[int, int], graph: BasinGraph) -> np.ndarray:
+    """(draws, days, nodes), smooth in space: sums of waves (Rahimi and Recht 2007). Unplaced nodes are all alike."""
+    east = np.nan_to_num(graph.lon * np.cos(np.radians(np.nan_to_num(graph.lat).mean())))
+    position = KM_PER_DEGREE / LIKENESS_KM * np.stack([east, np.nan_to_num(graph.lat)])
+    fields = np.zeros((*shape, len(east)))
+    for _ in range(WAVES):
+        fields += np.cos(rng.normal(size=(*shape, 2)) @ position + rng.uniform(0, 2 * np.pi, (*shape, 1)))
+    return fields
+
+
+def _levels(fields: np.ndarray) -> np.ndarray:
+    """Evenly spaced probabilities in the order of the draws' values, so that few draws span the distribution."""
+    return (fields.argsort(0).argsort(0) + 0.5) / len(fields)
