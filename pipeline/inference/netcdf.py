@@ -36,6 +36,10 @@ class Origin:
     weights: str  # which checkpoints made it
     places: int = 0  # how many of the ids, at their end, are places
 
+    @property
+    def source(self) -> str:
+        return "Thalweg, on simulated data" if self.simulated else "Thalweg"
+
 
 def forecast_dataset(issue_steps: np.ndarray, step_s: int, forecasts: Forecasts) -> xr.Dataset:
     data = _coordinates(issue_steps, step_s, forecasts)
@@ -105,7 +109,7 @@ def write_with_origin(path: Path, data: xr.Dataset, origin: Origin) -> None:
     data = data.assign_attrs(
         weights=origin.weights,
         Conventions="CF-1.11",
-        source="Thalweg, on simulated data" if origin.simulated else "Thalweg",
+        source=origin.source,
         comment=f"{origin.caveat} {STAMPS}",
         format_version=FORMAT_VERSION,
     )

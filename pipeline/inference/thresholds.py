@@ -42,7 +42,7 @@ def thresholds_of(
         thresholds += [replace(own, severity=np.where(has_better, 0, own.severity)) for own in kind]
         for own in kind:
             has_better |= ~np.isnan(own.flow_m3s)
-    return [own for own in thresholds if not np.isnan(own.flow_m3s).all()]
+    return thresholds
 
 
 def _severities(count: int) -> list[int]:

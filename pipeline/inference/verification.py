@@ -126,8 +126,14 @@ def _screened_readings(settings: VerifySettings, graph: BasinGraph, steps: range
         feed = read_gauges(
             as_forecast, graph, steps, latest, records, lambda name, wet: files.read(name, wet)[0], none, none
         )
-    notes += feed.notes
-    return feed.discharge
+    believed = ~np.isnan(feed.discharge)
+    if counts := [
+        f"{count} at {gauge_id}"
+        for gauge_id, count in zip(graph.gauges.id, (~np.isnan(as_read) & ~believed).sum(0), strict=True)
+        if count
+    ]:
+        notes.append(f"Impossible readings in the files are set aside: {listed(counts)}.")
+    return np.where(believed, as_read, np.nan)
 
 
 def _scores(issued: dict[int, xr.Dataset], record: pd.DataFrame, ids: np.ndarray, step_s: int) -> pd.DataFrame:

@@ -98,8 +98,7 @@ def _bulletin(by_basin: dict[str, LiveForecast], data: xr.Dataset, folder: Path,
 
 def _write_common_files(folder: Path, bulletin: Bulletin, origin: Origin, is_region: bool = False) -> None:
     data = bulletin.data
-    # netCDF would take a dimension of no length for an unlimited one.
-    write_dataset(folder / FORECAST_NC, data if data.sizes["warning"] else data.drop_dims("warning"), origin)
+    write_dataset(folder / FORECAST_NC, data, origin)
     basin_of_site = np.repeat(list(bulletin.by_basin), [len(live.sites.id) for live in bulletin.by_basin.values()])
     for name, table in ((FORECAST_CSV, lead_table(data)), (WARNINGS_CSV, bulletin.warnings)):
         if is_region:
@@ -112,7 +111,8 @@ def _write_common_files(folder: Path, bulletin: Bulletin, origin: Origin, is_reg
 
 def _title(live: LiveForecast) -> str:
     simulated = ", on SIMULATED data" if live.origin.simulated else ""
-    return f"Forecast issued at {label(live.issue_step * live.step_s)} UTC{simulated}"
+    kind = f"What-if {live.provenance['scenario']}," if "scenario" in live.provenance else "Forecast"
+    return f"{kind} issued at {label(live.issue_step * live.step_s)} UTC{simulated}"
 
 
 def _listing(bulletin: Bulletin) -> str:

@@ -11,6 +11,7 @@ import xarray as xr
 
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import times
+from pipeline.data.discharge import persistence
 from pipeline.files import write_text
 from pipeline.inference.earlier import observed_ahead
 from pipeline.inference.feeds import Feed
@@ -77,7 +78,7 @@ def write_bulletin_page(path: Path, bulletin: Bulletin) -> None:
         "bulletin.html",
         name=listed(list(bulletin.by_basin)),
         issued=f"{_when(issued, live.step_s)} {issued.year}" if live.step_s == DAY_S else f"{issued:%d %b %Y %H:%M}",
-        horizon=f"{size * data.sizes['lead']:g} {unit}",
+        horizon=f"{size * data.sizes['lead']:g}\N{NO-BREAK SPACE}{unit}",
         is_simulated=bulletin.is_simulated,
         scenario=live.provenance.get("scenario", ""),
         headline=headline(bulletin),
@@ -104,6 +105,8 @@ def _cards(bulletin: Bulletin, axis: sketches.TimeAxis) -> list[dict[str, Any]]:
         rows_by_site.setdefault(row.site, []).append(row)
     earlier = {step - live.issue_step: own[POINT].values for step, own in bulletin.earlier.items()}
     track_records = _track_records(bulletin)
+    is_place = np.concatenate([own.sites.is_place for own in bulletin.by_basin.values()])
+    is_out = np.isnan(persistence(values["observed"].T, live.step_s)[-1]) & ~is_place
 
     cards = []
     for rank, concern in enumerate(bulletin.concern.itertuples()):
@@ -129,6 +132,7 @@ def _cards(bulletin: Bulletin, axis: sketches.TimeAxis) -> list[dict[str, Any]]:
                 "has_levels": bool(rows),
                 "warning": concern.warning,
                 "outlook": _outlook([row for row in rows if row.severity], live.step_s),
+                "is_out": is_out[site],
                 "is_open": rank == 0 or (rank < MOST_UNFOLDED and concern.severity > 0),
                 "now": _latest_reading(own, live),
                 "peak": _peak(own, concern.peak_lead - 1, _when(concern.peak_time, live.step_s)),
@@ -179,7 +183,7 @@ def _peak(own: dict[str, np.ndarray], lead: int, when: str) -> str:
 def _level_row(row: Any, step_s: int) -> dict[str, Any]:
     details = [] if math.isnan(row.level_m) else [_metres(row.level_m)]
     if not math.isnan(row.low_m3s):
-        details.append(f"{flow(row.low_m3s)} to {flow(row.high_m3s)}")
+        details.append(f"{flow(row.low_m3s)}\N{EN DASH}{flow(row.high_m3s)}")
     when = span = ""
     if row.above_now:
         when = "above it now"

@@ -26,7 +26,11 @@ def write_stations(path: Path, data: xr.Dataset, origin: Origin) -> None:
     series = data[[name for name in _SERIES if name in data]].isel(issue_time=0).drop_vars(["gauge", "lead"])
     series = series.rename(gauge="station", lead="time", member="realization", issue_time="forecast_reference_time")
     stations = series.transpose("station", ..., "time").assign_coords(
-        time=("time", valid, {"standard_name": "time", "axis": "T", "bounds": "time_bounds"}),
+        time=(
+            "time",
+            valid,
+            {"standard_name": "time", "axis": "T", "bounds": "time_bounds", "units_metadata": "leap_seconds: none"},
+        ),
         station_id=("station", data.gauge.values, {"long_name": "gauge id", "cf_role": "timeseries_id"}),
         station_name=("station", data.gauge_name.values, {"standard_name": "platform_name"}),
         lon=("station", data.lon.values, data.lon.attrs),
@@ -72,7 +76,7 @@ def write_pi_xml(path: Path, data: xr.Dataset, origin: Origin) -> None:
             f'    <event {stamp} value="{value:.7g}" flag="0"/>'
             for stamp, value in zip(valid, values.tolist(), strict=True)
         ).replace('"nan"', '"NaN"'),
-        source="Thalweg, on simulated data" if origin.simulated else "Thalweg",
+        source=f"{origin.source}, what-if {data.scenario}" if "scenario" in data.attrs else origin.source,
     )
     write_text(path, _NOT_IN_XML.sub(" ", text))
 

@@ -80,16 +80,14 @@ def _with_water_levels(data: xr.Dataset, ratings: dict[int, Rating], notes: list
 def _warnings(
     live: LiveForecast, settings: ForecastSettings, thresholds: list[Threshold], ratings: dict[int, Rating]
 ) -> xr.Dataset:
-    _, sites, leads = live.forecasts.point.shape
     flow, low, high, severity = (
-        np.reshape([getattr(own, field) for own in thresholds], (-1, sites)).T
+        np.column_stack([getattr(own, field) for own in thresholds])
         for field in ("flow_m3s", "low_m3s", "high_m3s", "severity")
     )
     level = np.full(flow.shape, np.nan)
     for site, rating in ratings.items():
         level[site] = rating.level_at(flow[site])
-    chance = np.reshape([chance_by_lead(live.members, own.flow_m3s) for own in thresholds], (-1, sites, leads))
-    chance = chance.swapaxes(0, 1).astype(np.float32)
+    chance = np.stack([chance_by_lead(live.members, own.flow_m3s) for own in thresholds], 1).astype(np.float32)
 
     now_m3s = persistence(live.recent, live.step_s)[-1].copy()
     is_distrusted = gauge_mask(live.graph.gauges.id, settings.evaluate.hide, "evaluate.hide")

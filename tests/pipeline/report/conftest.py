@@ -27,8 +27,8 @@ def opened(browser):
     """Opens a report and draws all of it. Afterwards the console must be silent, and nothing else requested."""
     pages = []
 
-    def open_report(folder):
-        pages.append((folder / "report.html").as_uri())
+    def open_report(folder, name="report.html"):
+        pages.append((folder / name).as_uri())
         browser.get(pages[-1])
         for box in browser.find_elements("css selector", ".chart"):
             browser.execute_script("arguments[0].scrollIntoView()", box)
