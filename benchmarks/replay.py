@@ -30,7 +30,7 @@ from pipeline.store.prepared import open_prepared
 
 FAULTS = ("spike", "unit slip", "absent gauge", "late rain", "late temperature", "old hole", "half ensemble", "kill")
 DAY = pd.Timedelta("1D")
-KEPT_DAYS = 330
+KEPT_DAYS = 300  # too few to reach the shards from the later mornings
 MEMBERS = 4
 FUTURE = 7
 # Kills itself just before it moves its n-th file into place.
@@ -81,6 +81,8 @@ class Replay:
         self.write({name: table[:last] for name, table in self.record.items()})
         api.run("preprocess", *self.arguments)
         self.arguments += ["weights=pretrained", "device=cpu", f"rain_forecast.file={folder / 'weather'}"]
+        is_closed = self.record["discharge"].loc[self.mornings].isna().all()
+        self.arguments.append(f"basin.discharge.no_record=[{','.join(is_closed.index[is_closed])}]")
 
     def write(self, tables: dict[str, pd.DataFrame]) -> None:
         for name, table in tables.items():
@@ -94,9 +96,11 @@ class Replay:
         run = members.rename_axis(columns="gauge").stack().round(2).rename("rain").reset_index()
         return run.assign(issue_time=day)
 
-    def deliver(self, day: pd.Timestamp, faults: dict[str, tuple[pd.Timestamp, str, float]]) -> None:
+    def deliver(
+        self, day: pd.Timestamp, faults: dict[str, tuple[pd.Timestamp, str, float]], days: int = KEPT_DAYS
+    ) -> None:
         """One morning's files. Each fault has its first day, its gauge and its factor."""
-        tables = {name: table[day - KEPT_DAYS * DAY : day].copy() for name, table in self.record.items()}
+        tables = {name: table[day - days * DAY : day].copy() for name, table in self.record.items()}
         runs = {start: self.weather_run(start) for start in pd.date_range(end=day, periods=5)}
         for fault, (since, gauge, factor) in faults.items():
             if fault == "spike":
@@ -134,7 +138,7 @@ class Replay:
 
     def undisturbed(self, day: pd.Timestamp) -> np.ndarray:
         """(gauges, leads, quantiles). It is never written, so its warm state comes from the shards every time."""
-        self.deliver(day, {})
+        self.deliver(day, {}, KEPT_DAYS + len(self.mornings))
         arguments = [*self.arguments, "run=undisturbed", f"issue_time={day:%F}"]
         return issue(settings_of(ForecastSettings, arguments), arguments, torch.device("cpu")).forecasts.quantiles[0]
 

@@ -293,7 +293,7 @@ class ForecastSettings(Settings):
     max_bridge_hours: float = Field(default=120, ge=0)
     """The longest stretch of late or missing weather to bridge from the weather forecast or the climatology."""
     max_delay_hours: PositiveFloat | None = None
-    """For a job: a forecast is degraded if its issue time lies further back than this, or its weather run before that."""
+    """For a job: the most hours from the weather run to the issue time, and from that to now, in a clean forecast."""
 
     @field_validator("issue_time", mode="before")
     @classmethod
