@@ -50,7 +50,8 @@ def verify(settings: VerifySettings) -> Verification:
     basins = settings.by_basin()
     graphs = [read_graph(own.basin_folder / GRAPH) for own in basins]
     all_ids = region_ids([own.basin.name for own in basins], [graph.gauges.id for graph in graphs])
-    scores, warnings, issue_steps, notes = [], [], set(), []
+    scores, warnings, notes = [], [], []
+    issue_steps: set[int] = set()
     for own, graph, ids in zip(basins, graphs, all_ids, strict=True):
         own_notes: list[str] = []
         if issued := _issued(own, graph, own_notes):
@@ -168,7 +169,7 @@ def _scores(issued: dict[int, xr.Dataset], record: pd.DataFrame, ids: np.ndarray
 def _warning_scores(issued: dict[int, xr.Dataset], record: pd.DataFrame, ids: np.ndarray) -> pd.DataFrame:
     """A case is a forecast whose horizon is over, at a level that the river was still below. Each keeps its levels."""
     last_observed = record.last_valid_index() or record.index[0]
-    cases = []
+    cases: list[tuple[str, str, float, bool, bool]] = []
     for step, forecast in issued.items():
         if "warning_chance" not in forecast or step + forecast.sizes["lead"] > last_observed:
             continue

@@ -63,7 +63,7 @@ def headline(bulletin: Bulletin) -> str:
         return "No warning levels are set"
     if raised.empty:
         return "No warning is raised" + (f"; {unwatched} of {len(concern)} sites have no levels" if unwatched else "")
-    counts = ", ".join(f"{name} at {count}" for name, count in raised.groupby("warning", sort=False).size().items())
+    counts = ", ".join(f"{name} ({count})" for name, count in raised.groupby("warning", sort=False).size().items())
     return f"Warnings at {len(raised)} of {len(concern)} sites: {counts}"
 
 
@@ -98,7 +98,7 @@ def write_bulletin_page(path: Path, bulletin: Bulletin) -> None:
 def _cards(bulletin: Bulletin, axis: sketches.TimeAxis) -> list[dict[str, Any]]:
     """One for each site, in the order of concern."""
     live, data = bulletin.first, bulletin.data
-    values = {name: variable.values[0] for name, variable in data.items() if "issue_time" in variable.dims}
+    values = {str(name): variable.values[0] for name, variable in data.items() if "issue_time" in variable.dims}
     has_rating = data.rating_top.notnull().values if "rating_top" in data else np.zeros(data.sizes["gauge"], bool)
     rows_by_site: dict[int, list[Any]] = {}
     for row in bulletin.warnings.itertuples():

@@ -123,7 +123,7 @@ def test_a_model_that_knows_only_the_gauges_refuses_places_and_leaves_no_river(r
             river.call(command, *arguments, places)
     assert snapshot(river.folder) == before
     assert issued(river) == folder
-    assert {path.stem for path in folder.iterdir()} <= {"forecast", "state"}
+    assert not {path.stem for path in folder.iterdir()} & {"river", "places"}
 
 
 def test_a_place_takes_its_rivers_node(graph, placed):

@@ -117,7 +117,7 @@ def test_the_bulletin_opens_offline_and_fits_the_screen(shared_site, browser, op
     screen = {"width": width, "height": 640, "deviceScaleFactor": 1, "mobile": width < 600}
     browser.execute_cdp_cmd("Emulation.setDeviceMetricsOverride", screen)
     page = opened(folder_of(shared_site), "bulletin.html")
-    assert "alert at 1" in page.find_element("id", "headline").text
+    assert "alert (1)" in page.find_element("id", "headline").text
     first, *_, last = page.find_elements("css selector", ".site")
     assert NAME in first.text and "above alert now" in first.text and "The 2 earlier forecasts were off" in first.text
     assert "discharge at 007" in page.find_element("id", "feeds").text
@@ -185,6 +185,6 @@ def test_a_region_has_one_bulletin_and_one_verification(tmp_path):
     site = Site(tmp_path, "region.yaml", "both", OWN)
     data = site.call("forecast", f"issue_time={DAYS[-1]}")
     assert data.water_level.notnull().all("lead").values.tolist() == [[False, False, True]]
-    assert "Warnings at 1 of 3 sites: alert at 1" in (folder_of(site) / "bulletin.html").read_text()
+    assert "Warnings at 1 of 3 sites: alert (1)" in (folder_of(site) / "bulletin.html").read_text()
     assert xr.load_dataset(folder_of(site) / "stations.nc").station_id.values.tolist() == ["one/a", "b", "two/a"]
     assert verified(site)[0].xs(1, level="lead").basin.to_dict() == {"one/a": "one", "b": "one", "two/a": "two"}
