@@ -66,7 +66,7 @@ def test_a_daily_basin_gets_the_run_at_its_days_end_in_a_form_that_is_read(archi
     expected = celsius(2, TODAY + pd.Timedelta(hours=9), positions["lon"][0], positions["lat"])
     np.testing.assert_allclose(file.temperature.sel(member=2, lead_time=9), expected, atol=0.5)
 
-    source = RainForecast(file=own.folder / "weather/ecmwf-*.nc")
+    source = RainForecast(file=own.folder / "weather")  # with its ledger and its cache
     yesterday = (TODAY - pd.Timestamp(0)).days - 1
     rain = RainForecasts(source, 86_400, read_graph(own.folder / "graph.h5"), None).read(yesterday, 1)
     np.testing.assert_allclose(rain[:, 0].T, [24 * rain_mm_per_h(np.arange(3))] * 2, rtol=1e-3)
