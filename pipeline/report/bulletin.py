@@ -60,7 +60,7 @@ def write_region_bulletin(folder: Path, by_basin: dict[str, LiveForecast]) -> st
     issued = list(by_basin.values())
     ids = np.concatenate(region_ids(list(by_basin), [live.sites.id for live in issued]))
     data = side_by_side([xr.load_dataset(live.folder / FORECAST_NC) for live in issued], ids)
-    data.attrs = {"title": data.title, "step_s": issued[0].step_s} | _provenance_of_all(by_basin)
+    data.attrs = {"title": data.title} | _provenance_of_all(by_basin)
     notes = [f"{name}: {note}" for name, live in by_basin.items() for note in live.notes]
     origin = Origin(ids, any(live.origin.simulated for live in issued), " ".join(notes), issued[0].origin.weights)
     bulletin = _bulletin(by_basin, data, folder, notes)
@@ -104,8 +104,8 @@ def _write_common_files(folder: Path, bulletin: Bulletin, origin: Origin, is_reg
         if is_region:
             table = table.assign(basin=basin_of_site[table.site])
         write_csv(folder / name, (table.assign(data="simulated") if origin.simulated else table).drop(columns="site"))
-    write_stations(folder / STATIONS_NC, data, origin)
-    write_pi_xml(folder / PI_XML, data, origin)
+    write_stations(folder / STATIONS_NC, data, bulletin.first.step_s, origin)
+    write_pi_xml(folder / PI_XML, data, bulletin.first.step_s, origin)
     write_bulletin_page(folder / BULLETIN, bulletin)
 
 

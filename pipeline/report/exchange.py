@@ -19,10 +19,10 @@ _SERIES = (POINT, BAND, "discharge_member", "water_level", "water_level_quantile
 _NOT_IN_XML = re.compile("[\x00-\x08\x0b\x0c\x0e-\x1f\ufffe\uffff]")
 
 
-def write_stations(path: Path, data: xr.Dataset, origin: Origin) -> None:
+def write_stations(path: Path, data: xr.Dataset, step_s: int, origin: Origin) -> None:
     """As CF's orthogonal multidimensional representation of time series (appendix H.2.1)."""
-    valid, step = data.valid_time.values[0], np.timedelta64(data.step_s, "s")
-    starts = valid if data.step_s == DAY_S else valid - step
+    valid, step = data.valid_time.values[0], np.timedelta64(step_s, "s")
+    starts = valid if step_s == DAY_S else valid - step
     series = data[[name for name in _SERIES if name in data]].isel(issue_time=0).drop_vars(["gauge", "lead"])
     series = series.rename(gauge="station", lead="time", member="realization", issue_time="forecast_reference_time")
     stations = series.transpose("station", ..., "time").assign_coords(
@@ -56,7 +56,7 @@ class _Series:
     member: int | None = None
 
 
-def write_pi_xml(path: Path, data: xr.Dataset, origin: Origin) -> None:
+def write_pi_xml(path: Path, data: xr.Dataset, step_s: int, origin: Origin) -> None:
     issued, *valid = (
         'date="{}" time="{}"'.format(*stamp.split("T"))
         for stamp in np.datetime_as_string(np.append(data.issue_time.values, data.valid_time.values), "s")
@@ -69,7 +69,7 @@ def write_pi_xml(path: Path, data: xr.Dataset, origin: Origin) -> None:
         lon=data.lon.values.round(6).tolist(),
         lat=data.lat.values.round(6).tolist(),
         has_position=data.lon.notnull().values.tolist(),
-        step_s=data.step_s,
+        step_s=step_s,
         issued=issued,
         valid=valid,
         events=lambda values: "\n".join(

@@ -58,7 +58,7 @@ def _flows(live: LiveForecast) -> xr.Dataset:
         member=("member", np.arange(len(live.members), dtype=np.int32), {"standard_name": "realization", "units": "1"}),
         past=("past", past, {"long_name": "steps from the issue time", "units": "1"}),
     )
-    return data.assign_attrs(title="A forecast", step_s=live.step_s)
+    return data.assign_attrs(title="A forecast")
 
 
 def _with_water_levels(data: xr.Dataset, ratings: dict[int, Rating], notes: list[str]) -> xr.Dataset:
