@@ -4,12 +4,14 @@ Takes the folder that holds GRAPHCAST and timeseries."""
 
 import sys
 from pathlib import Path
+from types import SimpleNamespace
 
 import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pipeline.inference.weather_error import fit_rain
+from pipeline.conf.basin import DAY_S
+from pipeline.inference.weather_error import DEFAULT_ERROR, WeatherError, fit_rain
 
 folder = Path(sys.argv[1])
 store = xr.open_dataset(folder / "GRAPHCAST/timeseries.zarr", decode_timedelta=False)
@@ -23,3 +25,11 @@ usual = record.sel(date=slice(None, "2014-12-31")).mean("date")
 columns = fit_rain(forecast.values, observed.values, usual.values)
 print(f"{forecast.sizes['date']} forecasts at {len(files)} catchments")
 print(pd.DataFrame(columns, forecast.lead_time.values).round(2))
+
+# A river sums the rain of several days, so the draws must also spread as widely as the error of such sums.
+error = WeatherError(DEFAULT_ERROR, len(DEFAULT_ERROR), DAY_S, age_s=0)
+places = SimpleNamespace(lon=np.zeros(len(files)), lat=np.zeros(len(files)))
+draws = [error.drawn({"rain": rain[None]}, usual.values, places, seed) for seed, rain in enumerate(forecast.values)]
+totals = np.array([own["rain"] for own in draws]).cumsum(2)
+squared_error = ((observed.values.cumsum(1) - totals.mean(1)) ** 2).mean((0, 2))
+print("variance of the drawn totals over their squared error:", (totals.var(1).mean((0, 2)) / squared_error).round(2))

@@ -12,7 +12,7 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-from scipy.special import gammaincinv, ndtri
+from scipy.special import gammainc, gammaincinv, ndtri
 
 from pipeline.conf.basin import DAY_S
 from pipeline.errors import InputError, reading
@@ -32,8 +32,9 @@ DEFAULT_ERROR = pd.DataFrame(
 )
 VARIANCE_POWER = 1.5
 LEAST_DRAWS = 24
-# Errors are alike at places this near, and a temperature's error is this much like that of the day before.
-LIKENESS_KM = 300
+LIKENESS_KM = 300  # errors are alike at places this near
+# How much a day's error is like that of the day before. The rain's gives a week's total its variance in the benchmark.
+RAIN_PERSISTENCE = 0.2
 TEMPERATURE_PERSISTENCE = 0.6
 WAVES = 16  # that make up a random field
 KM_PER_DEGREE = 111.2
@@ -95,14 +96,10 @@ class WeatherError:
         draws = {name: values.repeat(repeats, 0) for name, values in members.items()}
         rng = np.random.default_rng(seed % 2**32)
         shape = (len(draws["rain"]), len(self._starts))
-        draws["rain"] = self._rain(draws["rain"], usual_mm, _levels(_random_fields(rng, shape, graph)))
+        draws["rain"] = self._rain(draws["rain"], usual_mm, _levels(rng, shape, graph, RAIN_PERSISTENCE))
 
         if names := [name for name in TEMPERATURES if name in draws]:
-            fields = _random_fields(rng, shape, graph)
-            for day in range(1, shape[1]):
-                fresh = np.sqrt(1 - TEMPERATURE_PERSISTENCE**2) * fields[:, day]
-                fields[:, day] = TEMPERATURE_PERSISTENCE * fields[:, day - 1] + fresh
-            scores = ndtri(_levels(fields))[:, self._day_of_step]
+            scores = ndtri(_levels(rng, shape, graph, TEMPERATURE_PERSISTENCE))[:, self._day_of_step]
             variance = self._by_day["temperature_error_c"][self._day_of_step] ** 2
             # One shift for all, so that tmin stays below tmax.
             shift_c = scores * np.sqrt((variance - np.nan_to_num(draws[names[0]].var(0))).clip(0))
@@ -121,8 +118,7 @@ class WeatherError:
         by_step = (1 - leaning) * rain + leaning * usual_mm
         mean_mm = np.add.reduceat(by_step, self._starts, 1).clip(TRACE_MM)
         variance = (lacking * dispersion * mean_mm**VARIANCE_POWER).clip(1e-8 * mean_mm**2)
-        gamma_shape = mean_mm**2 / variance
-        return by_step * (gammaincinv(gamma_shape, levels) / gamma_shape)[:, day]
+        return by_step * _gamma_factors(mean_mm**2 / variance, levels)[:, day]
 
 
 def _random_fields(rng: np.random.Generator, shape: tuple[int, int], graph: BasinGraph) -> np.ndarray:
@@ -135,6 +131,17 @@ def _random_fields(rng: np.random.Generator, shape: tuple[int, int], graph: Basi
     return fields
 
 
-def _levels(fields: np.ndarray) -> np.ndarray:
-    """Evenly spaced probabilities in the order of the draws' values, so that few draws span the distribution."""
+def _levels(rng: np.random.Generator, shape: tuple[int, int], graph: BasinGraph, persistence: float) -> np.ndarray:
+    """(draws, days, nodes): evenly spaced probabilities in a random order, so that few draws span the distribution."""
+    fields = _random_fields(rng, shape, graph)
+    for day in range(1, shape[1]):
+        fields[:, day] = persistence * fields[:, day - 1] + np.sqrt(1 - persistence**2) * fields[:, day]
     return (fields.argsort(0).argsort(0) + 0.5) / len(fields)
+
+
+def _gamma_factors(gamma_shape: np.ndarray, levels: np.ndarray) -> np.ndarray:
+    """Of a gamma distribution with a mean of 1, the mean of each level's slice. Quantiles would lose the wet tail."""
+    count = len(levels)
+    edges = ((levels + side * 0.5 / count).clip(0, 1) for side in (-1, 1))
+    low, high = (gammainc(gamma_shape + 1, gammaincinv(gamma_shape, edge)) for edge in edges)
+    return count * (high - low).clip(0)
