@@ -1,7 +1,6 @@
 """One forecast from recent raw files and a rain forecast. It reads no shard unless it lacks a warm state."""
 
 import contextlib
-import time
 from collections.abc import Sequence
 from dataclasses import dataclass
 from datetime import UTC, datetime
@@ -24,7 +23,7 @@ from pipeline.inference.distribution import Forecasts, mixture
 from pipeline.inference.feeds import Feed, status_of
 from pipeline.inference.forecaster import Forecaster, forecasters_of
 from pipeline.inference.issued import folder_of
-from pipeline.inference.live_inputs import LiveInputs, reads_rain_ahead
+from pipeline.inference.live_inputs import LiveInputs, hours_since, reads_rain_ahead
 from pipeline.inference.netcdf import Origin
 from pipeline.inference.places import Places, Sites, sites_of, with_no_record
 from pipeline.inference.provenance import provenance_of
@@ -162,9 +161,7 @@ def _refuse_ignored(
 
 def _delay(settings: ForecastSettings, issue_step: int) -> list[Feed]:
     """With issue_time=latest, a feed that has stopped would give the same clean forecast every morning."""
-    step_s = settings.basin.step_s
-    ended_s = (issue_step + 1) * step_s if step_s == DAY_S else issue_step * step_s
-    delay_h = (time.time() - ended_s) / 3600
+    delay_h = hours_since(issue_step, settings.basin.step_s)
     if settings.max_delay_hours is None or delay_h <= settings.max_delay_hours:
         return []
     return [Feed("issue time", issue_step, f"it lies {delay_h:.0f} h back, which is more than max_delay_hours")]

@@ -3,10 +3,12 @@
 import contextlib
 import copy
 import functools
+import time
 from dataclasses import replace
 
 import numpy as np
 
+from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
 from pipeline.conf.runoff import CHANNELS, WEATHER
 from pipeline.conf.settings import ForecastSettings
@@ -28,6 +30,12 @@ from pipeline.store.prepared import GRAPH, Prepared
 from pipeline.terrain.graph import BasinGraph
 
 CATCH_UP_STEPS = 1024
+
+
+def hours_since(step: int, step_s: int) -> float:
+    """From the step's end to now, by the clock."""
+    ended_s = (step + 1) * step_s if step_s == DAY_S else step * step_s
+    return (time.time() - ended_s) / 3600
 
 
 def reads_rain_ahead(forecasters: list[Forecaster]) -> bool:
@@ -165,7 +173,9 @@ class LiveInputs:
                 "steps after the issue time; give one as rain_forecast.file"
             )
         self.notes.append("The basin's own rain files stand in for a rain forecast.")
-        return WeatherAhead({"rain": rain[None]}, "the basin's own files")
+        ahead = WeatherAhead({"rain": rain[None]}, "the basin's own files")
+        # Of the past they hold the rain that fell, as in a hindcast. Of the future they can only hold a forecast.
+        return replace(ahead, error=None) if hours_since(self._ahead[-1], self._step_s) > 0 else ahead
 
     def _fill_ahead(self, name: str, ahead: WeatherAhead) -> None:
         """Give a channel's missing steps ahead the climatology, and note those that the weather forecast lacks too."""

@@ -11,6 +11,7 @@ from tests.support import QUICK, STREAM, forecasts
 
 NOW = pd.Timestamp("2020-02-15 07:00")
 HOUR = pd.Timedelta("1h")
+EXACT = "rain_forecast.error=none"
 
 
 def issued(site, *arguments, run="s", time=NOW):
@@ -32,7 +33,7 @@ def rain_forecast(site, starts, hours=4, change=lambda rain: rain):
     runs = [rain.sel(time=start + leads).rename(time="step").assign_coords(step=leads) for start in starts]
     data = change(xr.concat(runs, pd.Index(starts, name="time")))
     data.assign_attrs(units="mm").drop_encoding().to_dataset(name="rain").to_netcdf(site.root / "coming.nc")
-    return f"rain_forecast.file={site.root / 'coming.nc'}", "rain_forecast.accumulated=false"
+    return f"rain_forecast.file={site.root / 'coming.nc'}", "rain_forecast.accumulated=false", EXACT
 
 
 def wettest(site):

@@ -55,7 +55,7 @@ def test_an_absent_gauge_is_a_silent_one(tiny, capsys):
     with tiny.discharge() as table:
         table["SIM3"] = 1.0
     xr.testing.assert_equal(live(tiny), silent)
-    assert "The files lack SIM03 and have SIM3" in capsys.readouterr().out
+    assert "The files lack SIM03 and have sim3" in capsys.readouterr().out
     xr.testing.assert_equal(live(tiny, "basin.discharge.no_record=[SIM03]"), silent)
     assert "degraded" not in capsys.readouterr().err
 

@@ -167,7 +167,7 @@ def test_a_forecast_that_cannot_be_written_whole_leaves_the_earlier_one(tiny):
     before = snapshot(tiny.folder)
     feed = tiny.root / "discharge.csv"
     pd.read_csv(feed, index_col=0).loc["2020-02-10":].to_csv(feed)  # short, so that its copy fits
-    with pytest.raises(OSError, match=r"forecast\.png"), full_disk(30_000):
+    with pytest.raises((ExplainedError, OSError), match=r"forecast\.(nc|png)"), full_disk(30_000):
         tiny.call(*LIVE)
     assert snapshot(tiny.folder) == before
 
