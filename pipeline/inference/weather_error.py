@@ -20,7 +20,7 @@ from pipeline.terrain.graph import BasinGraph
 
 WEATHER_ERROR = "weather_error.csv"
 TEMPERATURES = ("temperature", "tmin", "tmax")
-# The weights and dispersions are those that benchmarks/weather_error.py prints. The temperature's error is an assumption.
+# benchmarks/weather_error.py prints the weights and dispersions. The temperature's error is an assumption.
 DEFAULT_ERROR = pd.DataFrame(
     {
         "lead_days": [1, 2, 3, 4, 5, 6, 7, 8, 9, 10],
