@@ -60,7 +60,7 @@ def write_region_bulletin(folder: Path, by_basin: dict[str, LiveForecast]) -> st
     issued = list(by_basin.values())
     ids = np.concatenate(region_ids(list(by_basin), [live.sites.id for live in issued]))
     data = side_by_side([xr.load_dataset(live.folder / FORECAST_NC) for live in issued], ids)
-    data.attrs = {"title": data.title, "step_s": issued[0].step_s} | _provenance_of_all(by_basin)
+    data.attrs = {"title": data.title} | _provenance_of_all(by_basin)
     notes = [f"{name}: {note}" for name, live in by_basin.items() for note in live.notes]
     origin = Origin(ids, any(live.origin.simulated for live in issued), " ".join(notes), issued[0].origin.weights)
     bulletin = _bulletin(by_basin, data, folder, notes)
@@ -98,21 +98,21 @@ def _bulletin(by_basin: dict[str, LiveForecast], data: xr.Dataset, folder: Path,
 
 def _write_common_files(folder: Path, bulletin: Bulletin, origin: Origin, is_region: bool = False) -> None:
     data = bulletin.data
-    # netCDF would take a dimension of no length for an unlimited one.
-    write_dataset(folder / FORECAST_NC, data if data.sizes["warning"] else data.drop_dims("warning"), origin)
+    write_dataset(folder / FORECAST_NC, data, origin)
     basin_of_site = np.repeat(list(bulletin.by_basin), [len(live.sites.id) for live in bulletin.by_basin.values()])
     for name, table in ((FORECAST_CSV, lead_table(data)), (WARNINGS_CSV, bulletin.warnings)):
         if is_region:
             table = table.assign(basin=basin_of_site[table.site])
         write_csv(folder / name, (table.assign(data="simulated") if origin.simulated else table).drop(columns="site"))
-    write_stations(folder / STATIONS_NC, data, origin)
-    write_pi_xml(folder / PI_XML, data, origin)
+    write_stations(folder / STATIONS_NC, data, bulletin.first.step_s, origin)
+    write_pi_xml(folder / PI_XML, data, bulletin.first.step_s, origin)
     write_bulletin_page(folder / BULLETIN, bulletin)
 
 
 def _title(live: LiveForecast) -> str:
     simulated = ", on SIMULATED data" if live.origin.simulated else ""
-    return f"Forecast issued at {label(live.issue_step * live.step_s)} UTC{simulated}"
+    kind = f"What-if {live.provenance['scenario']}," if "scenario" in live.provenance else "Forecast"
+    return f"{kind} issued at {label(live.issue_step * live.step_s)} UTC{simulated}"
 
 
 def _listing(bulletin: Bulletin) -> str:
