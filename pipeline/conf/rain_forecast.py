@@ -9,6 +9,8 @@ from pydantic import Field, PositiveInt, model_validator
 from pipeline.conf.section import SeriesTable
 from pipeline.conf.series import Position
 
+TEMPERATURES = ("temperature", "tmin", "tmax")
+
 
 class ForecastFiles(SeriesTable):
     file: Path

@@ -9,7 +9,7 @@ import numpy as np
 
 from pipeline.conf.basin import DAY_S
 from pipeline.conf.clock import label
-from pipeline.conf.rain_forecast import ForecastFiles
+from pipeline.conf.rain_forecast import TEMPERATURES, ForecastFiles
 from pipeline.conf.runoff import WEATHER
 from pipeline.conf.series import Source
 from pipeline.errors import InputError
@@ -18,7 +18,7 @@ from pipeline.forcing.gaps import fill_from_neighbours
 from pipeline.forcing.weights import Weights, by_sub_catchment, grid_weights
 from pipeline.sources.axes import Cells
 from pipeline.sources.forecasts import Forecast, Listing, open_forecast, usual_delay_s
-from pipeline.sources.leads import KEY, TEMPERATURES, Member, Slab, Span, Step
+from pipeline.sources.leads import KEY, Member, Slab, Span, Step
 from pipeline.sources.totals import NOISE_MM, NOISE_SHARE, held
 from pipeline.sources.unit_names import is_rate
 from pipeline.sources.units import QUANTITIES, SENTINELS, conversion, is_among

@@ -5,11 +5,12 @@ from collections.abc import Iterable
 import numpy as np
 import pandas as pd
 
+from pipeline.conf.rain_forecast import TEMPERATURES
 from pipeline.inference.weather_ahead import WeatherAhead
-from pipeline.inference.weather_error import DEFAULT_ERROR, TEMPERATURES, day_starts, fit_rain, lead_days
+from pipeline.inference.weather_error import DEFAULT_ERROR, day_starts, fit_rain, lead_days
 from pipeline.store.prepared import Prepared
 
-# Fewer forecasts, or as many within fewer days, hold too few storms to learn from.
+# The forecasts of fewer days hold too few storms to learn from.
 LEAST_FORECASTS = 100
 MOST_FORECASTS = 400
 MOST_NODES = 200

@@ -8,14 +8,14 @@ import numpy as np
 import pandas as pd
 
 from pipeline.conf.clock import label
-from pipeline.conf.rain_forecast import RainForecast
+from pipeline.conf.rain_forecast import TEMPERATURES, RainForecast
 from pipeline.conf.runoff import WEATHER
 from pipeline.errors import InputError
 from pipeline.forcing.runoff.model import RunoffModel
 from pipeline.inference.distribution import Forecasts, pooled_quantiles
 from pipeline.inference.forecaster import Forecaster, know_the_river
 from pipeline.inference.scenario import MemberRuns, Weather
-from pipeline.inference.weather_error import DEFAULT_ERROR, TEMPERATURES, WeatherError, read_error
+from pipeline.inference.weather_error import DEFAULT_ERROR, WeatherError, read_error
 from pipeline.terrain.graph import BasinGraph, Footprint
 
 ERROR_LEFT_OUT = "The band excludes the rain forecast's error."

@@ -15,11 +15,12 @@ import pandas as pd
 from scipy.special import gammainc, gammaincinv, ndtri
 
 from pipeline.conf.basin import DAY_S
+from pipeline.conf.rain_forecast import TEMPERATURES
 from pipeline.errors import InputError, reading
+from pipeline.forcing.gaps import KM_PER_DEGREE
 from pipeline.terrain.graph import BasinGraph
 
 WEATHER_ERROR = "weather_error.csv"
-TEMPERATURES = ("temperature", "tmin", "tmax")
 # benchmarks/weather_error.py prints the weights and dispersions. The temperature's error is an assumption.
 DEFAULT_ERROR = pd.DataFrame(
     {
@@ -37,7 +38,6 @@ LIKENESS_KM = 300  # errors are alike at places this near
 RAIN_PERSISTENCE = 0.2
 TEMPERATURE_PERSISTENCE = 0.6
 WAVES = 16  # that make up a random field
-KM_PER_DEGREE = 111.2
 TRACE_MM = 1e-6
 
 Members = dict[str, np.ndarray]  # (members, steps, nodes) by forcing

@@ -8,12 +8,12 @@ import numpy as np
 import pandas as pd
 import xarray as xr
 
-from pipeline.conf.rain_forecast import ForecastFiles
+from pipeline.conf.rain_forecast import TEMPERATURES, ForecastFiles, RainForecast
 from pipeline.errors import InputError
 from pipeline.sources.cube_cells import is_gridded, placement
 from pipeline.sources.cube_times import seconds
 from pipeline.sources.cubes import units_of, valid_values
-from pipeline.sources.leads import KEY, TEMPERATURES, Slab, Span, spans_of
+from pipeline.sources.leads import KEY, Slab, Span, spans_of
 from pipeline.sources.names import choose_variable, means, plain
 from pipeline.sources.unit_names import is_rate
 
@@ -33,7 +33,8 @@ class ForecastCube:
     def __init__(self, path: Path, file: xr.Dataset, source: ForecastFiles) -> None:
         self._path, self._source = path, source
         name = _rain_variable(path, file, source.variable)
-        self._y, self._x, self.axes = placement(path, file, file[name], source, KEY)
+        stated = RainForecast(file=path, crs=source.crs, position=source.position)
+        self._y, self._x, self.axes = placement(path, file, file[name], stated, KEY)
         if not file[name].size:
             raise InputError(f"{path}: {name} is empty")
         self._file = file.squeeze([dim for dim in file[name].dims if file.sizes[dim] == 1])

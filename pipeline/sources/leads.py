@@ -16,7 +16,6 @@ from pipeline.sources.totals import bucket_starts, earlier_totals
 KEY = "rain_forecast"
 _USUAL_STEPS_S = {3600 * hours for hours in (1, 3, 6, 12, 24)}
 Member = int | str
-TEMPERATURES = ("temperature", "tmin", "tmax")
 
 
 class Span(NamedTuple):

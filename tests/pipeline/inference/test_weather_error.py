@@ -99,7 +99,7 @@ def test_an_archive_teaches_its_bias_outside_the_test_period_and_a_live_forecast
 
     def issued(error):
         api.run("forecast", *site, source, f"issue_time={rain.index[621]}", f"rain_forecast.error={error}")
-        return xr.load_dataset(folder.parent / f"forecasts/{rain.index[621]}/forecast.nc").isel(issue_time=0)
+        return xr.load_dataset(folder.parent / f"forecasts/{rain.index[621]}T0000/forecast.nc").isel(issue_time=0)
 
     hindcast = xr.load_dataset(folder / "forecasts.nc").isel(issue_time=1)
     live, bare, usual = issued(folder / "weather_error.csv"), issued("none"), issued("auto")
