@@ -146,8 +146,9 @@ def _results_in(settings: Settings, folder: Path) -> Results:
     with reading(folder / "scores.csv", "a run's results", ValueError):
         scores = pd.read_csv(folder / "scores.csv")
         forecasts, stitched = (xr.load_dataset(folder / f"{name}.nc") for name in ("forecasts", "stitched"))
-        is_trained = folder.is_relative_to(settings.run_folder) and not settings.weights
-        history = pd.read_csv(settings.run_folder / "history.csv", index_col="epoch") if is_trained else pd.DataFrame()
+    log = settings.run_folder / "history.csv"
+    is_trained_here = folder.is_relative_to(settings.run_folder) and log.exists()
+    history = pd.read_csv(log, index_col="epoch") if is_trained_here else pd.DataFrame()
     # The table's own ids have been made safe for spreadsheets.
     scores.index = pd.MultiIndex.from_product([forecasts.indexes["gauge"], forecasts.indexes["lead"]])
     graph = None if settings.region else read_graph(settings.basin_folder / GRAPH)

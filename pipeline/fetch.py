@@ -21,8 +21,8 @@ def main(settings: FetchSettings, arguments: list[str]) -> None:
 
 
 def _until_now(settings: FetchSettings) -> None:
+    from pipeline.fetching.extent import outer_points
     from pipeline.fetching.until_now import fetch_until_now
-    from pipeline.forcing.extent import outer_points
 
     points = []
     if settings.weather.source != "none":

@@ -6,12 +6,11 @@ from collections.abc import Callable, Sequence
 import numpy as np
 
 from pipeline.conf.clock import label
+from pipeline.conf.rain_forecast import TEMPERATURES
 from pipeline.data.climate import usual_values
 from pipeline.data.scaler import Scaler
 from pipeline.errors import InputError
 from pipeline.inference.weather_ahead import WeatherAhead
-
-TEMPERATURES = ("temperature", "tmin", "tmax")
 
 
 def _gaps_in(values: np.ndarray) -> list[range]:

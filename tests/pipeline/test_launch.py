@@ -83,7 +83,7 @@ def test_time_limits_are_read_as_slurm_does():
 def test_the_job_scripts_have_the_profiles_options():
     options = "".join(f"#SBATCH --{key}={value}\n" for key, value in load_site("perlmutter").options.items())
     scripts = [text for path in (ROOT / "jobs").iterdir() if "#SBATCH" in (text := path.read_text())]
-    assert [f"override it\n{options}# end site" in text for text in scripts] == [True] * 5, "run `make jobs`"
+    assert [f"override it\n{options}# end site" in text for text in scripts] == [True] * 6, "run `make jobs`"
 
 
 def test_sbatchs_account_variable_reaches_the_job(shared_tiny, capsys, monkeypatch):

@@ -74,7 +74,8 @@ def test_each_switch_changes_the_forecast(tiny, model):
 
     def forecast(name, *switch):
         tiny.call("train", *BRIEF, *chosen, *switch, f"run={name}")
-        _, (forecaster,), prepared = checked(tiny.settings(f"run={name}"), [], torch.device("cpu"))
+        (basin,) = checked(tiny.settings(f"run={name}"), [], torch.device("cpu"))
+        (forecaster,), prepared = basin.forecasters, basin.prepared
         cutter = forecaster.cutter(prepared, prepared.index.discharge)
         return forecaster.forecast(cutter, season_steps(tiny.settings().basin, "test")[:-4]).point
 

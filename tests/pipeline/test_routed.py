@@ -15,13 +15,10 @@ from tests.support import QUICK, RIVER, losses, python
 
 
 def test_the_budget_grows_with_the_observations_within_limits():
-    def steps(days, gauges, gaps=0):
-        discharge = np.ones((days + gaps, gauges))
-        discharge[:gaps] = np.nan
-        return steps_per_epoch(Train(epoch_steps="auto"), discharge)
+    def steps(days, gauges):
+        return steps_per_epoch(Train(epoch_steps="auto"), days * gauges)
 
     assert 20 == steps(1, 1) < steps(7000, 9) < steps(7000, 162) < steps(30_000, 900) == 1000
-    assert steps(7000, 9, gaps=3000) == steps(7000, 9)
 
 
 def test_raising_the_epochs_goes_on_from_a_finished_run(river):

@@ -24,7 +24,7 @@ GRAPH = SimpleNamespace(downstream=np.array([1, 2, -1]), gauges=SimpleNamespace(
 GRAPH.catchment_weights = lambda: SHARES
 HALVED = Scale(np.zeros(()), np.array(2.0))
 MEANS = {"rain": np.array([7.0, 8, 9]), "release": np.array([5.0, 0, 0])}
-SCALER = SimpleNamespace(forcing={"rain": HALVED, "release": HALVED}, mean_forcing=MEANS)
+SCALER = SimpleNamespace(forcing={"rain": HALVED, "release": HALVED}, mean_forcing=MEANS, sources=lambda name: (name,))
 
 
 @given(

@@ -133,7 +133,7 @@ def test_recent_rain_is_asked_for_until_it_has_settled(upper, archives, fetch_at
 def test_a_forecast_stands_in_for_gridmet_until_it_comes(upper, archives, fetch_at, monkeypatch):
     upper.fetch(only=())
     monkeypatch.setattr(until_now.Ensemble, "fetch", lambda *_: "left out")
-    monkeypatch.setattr("pipeline.forcing.extent.outer_points", lambda _: np.array([[-93.0], [43.0]]))
+    monkeypatch.setattr("pipeline.fetching.extent.outer_points", lambda _: np.array([[-93.0], [43.0]]))
     archives.ecmwf.cell_degrees = 1
     archives.ecmwf.publish("2014-12-31", "2014-12-31 18:00", "2015-01-02")
 

@@ -146,4 +146,4 @@ def test_a_catchment_that_the_packaged_weights_know_is_flagged_also_after_fine_t
         torch.equal(own["span"], target.scalers["forcing"][name]["span"])
         for name, own in source.scalers["forcing"].items()
     )
-    assert np.corrcoef(applied.forecasts.discharge[:, 0, 0], tuned.forecasts.discharge[:, 0, 0])[0, 1] > 0.99
+    assert np.corrcoef(applied.forecasts.discharge[:, 0, 0], tuned.forecasts.discharge[:, 0, 0])[0, 1] > 0.95

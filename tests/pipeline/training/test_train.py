@@ -19,7 +19,7 @@ from tests.support import QUICK, TRUSTED, losses, same_weights, snapshot, stoppe
 def test_a_run_holds_what_the_manual_says(shared_tiny):
     run = shared_tiny.run()
     history = pd.read_csv(run / "history.csv")
-    assert history.columns.tolist() == ["epoch", "train_loss", "val_loss", "seconds", "windows_per_s"]
+    assert history.columns.tolist() == ["epoch", "train_loss", "val_loss", "seconds", "windows_per_s", "val_nse"]
     best, last = (torch.load(run / name, weights_only=True) for name in ("best.pt", "last.pt"))
     assert len(best["progress"]["history"]) == history.epoch[history.val_loss.idxmin()]
     assert last["graph_fingerprint"] == prepared.open_prepared(shared_tiny.folder).graph.fingerprint
