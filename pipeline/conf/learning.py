@@ -44,6 +44,8 @@ class Train(Section):
     """Most validation windows, spread evenly; null takes all."""
     impute: bool = False
     """Fill the training period's discharge gaps by the paper's two steps."""
+    weather: Literal["observed", "archived"] = "observed"
+    """What stands for the weather after each issue time; `archived` takes rain_forecast.file."""
     withhold: tuple[str, ...] = ()
     """Gauges whose records the run never sees, so that they score as ungauged; in a region also whole basins."""
     start_from: Path | None = None

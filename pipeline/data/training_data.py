@@ -26,10 +26,21 @@ class IssueTimes:
 
 
 def issue_times(
-    prepared: Prepared, basin: Basin, train: Train, channels: list[str], layout: Layout, in_gaps_too: bool = False
+    prepared: Prepared,
+    basin: Basin,
+    train: Train,
+    channels: list[str],
+    layout: Layout,
+    in_gaps_too: bool = False,
+    among: np.ndarray | None = None,
 ) -> IssueTimes:
+    """`among` are the only steps that may be taken."""
     train_steps, left_out = prepared.issue_steps(basin, "train", channels, in_gaps_too)
     val_steps, _ = prepared.issue_steps(basin, "val", channels, in_gaps_too)
+    if among is not None:
+        train_steps, val_steps = np.intersect1d(train_steps, among), np.intersect1d(val_steps, among)
+        if not len(train_steps) or not len(val_steps):
+            raise InputError("rain_forecast.file: has no forecast whose window of training or validation is whole")
     val_samples = np.unique(layout.sample_of(val_steps))
     if train.val_windows and len(val_samples) > train.val_windows:
         val_samples = val_samples[np.linspace(0, len(val_samples) - 1, train.val_windows).astype(int)]

@@ -40,7 +40,7 @@ class FutureWeather:
         self.issue_steps = candidates
         self.error: KnownError | None = None
         self.is_learned = False
-        source = settings.rain_forecast
+        source = settings.rain_forecast if settings.evaluate.rain == "archived" else None
         if source is None:
             return
 

@@ -30,7 +30,7 @@ from pipeline.inference.future_rain import FutureWeather, members_by_issue_time,
 from pipeline.inference.netcdf import FORECASTS, Origin, open_forecasts, write_forecasts
 from pipeline.inference.places import Places, sites_of, with_no_record
 from pipeline.inference.runs import TrainedRun, require_channels, require_same_data
-from pipeline.inference.weather_ahead import ERROR_LEFT_OUT
+from pipeline.inference.weather_ahead import ERROR_LEFT_OUT, TRAINED_ON_ARCHIVE, knows_the_error
 from pipeline.inference.weather_error import WEATHER_ERROR
 from pipeline.metrics.hindcast import FLOOD_PERCENTILE, FloodThresholds, Hindcast
 from pipeline.progress import progress_bar
@@ -47,7 +47,7 @@ Unopened = Callable[..., Hindcast]  # it lacks only the forecasts, which stay in
 def require_fair(settings: Settings, forecaster: Forecaster, prepared: Prepared) -> None:
     """Refuse a hindcast whose scores would not mean what they claim."""
     evaluate, run = settings.evaluate, forecaster.run
-    if settings.rain_forecast and evaluate.rain != "archived":
+    if settings.rain_forecast and evaluate.rain != "archived" and run.checkpoint.train.weather != "archived":
         raise InputError("rain_forecast.file: is used only with evaluate.rain=archived")
     if (evaluate.rain_noise_mm or evaluate.rain == "archived") and not forecaster.reads_ahead("rain"):
         raise InputError(f"{run.path}: reads no forecast rain, so evaluate.rain and its noise would change nothing")
@@ -229,7 +229,9 @@ def _caveat(settings: Settings, forecasters: list[Forecaster], ahead: FutureWeat
     sentences = [f"This is a hindcast: {rain}.", *ahead.remarks()]
     if evaluate.rain_noise_mm:
         sentences.append(f"The forecast rain has noise of {evaluate.rain_noise_mm:g} mm a step.")
-    if has_band and ahead.error:
+    if knows_the_error(forecasters):
+        sentences.append(TRAINED_ON_ARCHIVE)
+    elif has_band and ahead.error:
         sentences.append(ahead.error.note)
     elif has_band and evaluate.rain == "archived":
         sentences.append("The band holds no more of the weather forecast's error than the spread of its members.")

@@ -19,6 +19,7 @@ from pipeline.inference.weather_error import DEFAULT_ERROR, WeatherError, read_e
 from pipeline.terrain.graph import BasinGraph, Footprint
 
 ERROR_LEFT_OUT = "The band excludes the rain forecast's error."
+TRAINED_ON_ARCHIVE = "The model was trained on archived weather forecasts, so it allows for their error."
 
 
 @dataclass(frozen=True)
@@ -129,6 +130,10 @@ def read_weather_ahead(
     return WeatherArchive(source, step_s, graph, footprint, names).read(issue_step, future)
 
 
+def knows_the_error(forecasters: list[Forecaster]) -> bool:
+    return all(forecaster.run.checkpoint.train.weather == "archived" for forecaster in forecasters)
+
+
 def forecast_members(
     forecasters: list[Forecaster],
     weather: Weather,
@@ -150,7 +155,9 @@ def forecast_members(
     runs = MemberRuns(forecasters, weather, discharge, runoff, future)
     members, draws = runs.filled(ahead.members, () if is_hindcast else TEMPERATURES), None
     notes: tuple[str, ...] = (ERROR_LEFT_OUT,) if runs.has_band() and count == 1 else ()
-    if with_error and ahead.error and any(forecaster.reads_ahead("rain") for forecaster in forecasters):
+    if knows_the_error(forecasters):
+        notes = (TRAINED_ON_ARCHIVE,)  # draws would count the error twice
+    elif with_error and ahead.error and any(forecaster.reads_ahead("rain") for forecaster in forecasters):
         first = forecasters[0]
         error = WeatherError(ahead.error.table, future, first.model.shape.step_s, ahead.age_s)
         members = runs.filled(error.without_bias(ahead.members), members)

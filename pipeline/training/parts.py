@@ -10,12 +10,13 @@ from pipeline.conf.clock import period_ranges
 from pipeline.conf.settings import Settings
 from pipeline.data.discharge import imputed, visible_discharge
 from pipeline.data.fitting import TrainingRecord, fit_discharge_scale
-from pipeline.data.forcing_cache import Record
+from pipeline.data.forcing_cache import ForcingCache, Record
 from pipeline.data.groups import DecodedShards, SomeNodes, gauge_groups, graph_of_group
 from pipeline.data.ready_model import ReadyModel
 from pipeline.data.scaler import Scaler
 from pipeline.data.training_data import IssueTimes, issue_times
 from pipeline.training import losses
+from pipeline.training.archive import ArchivedWeather, WithArchive, read_archive
 
 # A sample is one number, so that the sampler need not know of parts: its step, plus this for each part before its own.
 PART_STRIDE = 2**40
@@ -38,6 +39,12 @@ class Part:
     times: IssueTimes  # of its basin
     train_discharge: np.ndarray  # (steps, gauges) what training may see, NaN elsewhere
     val_discharge: np.ndarray
+    archive: ArchivedWeather | None
+
+    def forcing(self, most_bytes: float) -> ForcingCache:
+        if self.archive:
+            return WithArchive(self.record, self.ready.channels, most_bytes, self.archive)
+        return ForcingCache(self.record, self.ready.channels, most_bytes)
 
     @cached_property
     def _observed_so_far(self) -> np.ndarray:
@@ -67,7 +74,10 @@ def parts_of(settings: Settings, record: TrainingRecord, scaler: Scaler, ready: 
     """Those of one basin. `ready` is the model on any network."""
     basin, train, prepared = settings.basin, settings.train, record.prepared
     graph = prepared.graph
-    times = issue_times(prepared, basin, train, scaler.series_names, ready.layout)
+    archive = read_archive(settings, prepared, scaler.series_names) if train.weather == "archived" else None
+    times = issue_times(
+        prepared, basin, train, scaler.series_names, ready.layout, among=archive.issue_steps if archive else None
+    )
     train_discharge = visible_discharge(prepared, basin, "train", train.withhold)
     val_discharge = visible_discharge(prepared, basin, "val", train.withhold)
     if train.impute:
@@ -75,17 +85,18 @@ def parts_of(settings: Settings, record: TrainingRecord, scaler: Scaler, ready: 
             rows = slice(max(0, steps.start - prepared.steps.start), max(0, steps.stop - prepared.steps.start))
             train_discharge[rows] = imputed(train_discharge[rows], graph.gauges.downstream, graph.gauges.node)
 
-    def part(on_part: ReadyModel, forcing: Record, gauges: np.ndarray | slice) -> Part:
+    def part(on_part: ReadyModel, forcing: Record, gauges: np.ndarray | slice, ahead: ArchivedWeather | None) -> Part:
         error = _error(train.loss, on_part, record.discharge[:, gauges])
-        return Part(on_part, forcing, error, times, train_discharge[:, gauges], val_discharge[:, gauges])
+        return Part(on_part, forcing, error, times, train_discharge[:, gauges], val_discharge[:, gauges], ahead)
 
     groups = gauge_groups(graph, train.gauges_per_sample)
     if len(groups) == 1:
-        return [part(ready if ready.scaler is scaler else ready.on(graph, scaler), prepared, slice(None))]
+        return [part(ready if ready.scaler is scaler else ready.on(graph, scaler), prepared, slice(None), archive)]
     shards, parts = DecodedShards(prepared), []
     for gauges in groups:
         own_graph, nodes = graph_of_group(graph, gauges)
-        parts.append(part(ready.on(own_graph, scaler.of_part(gauges, nodes)), SomeNodes(shards, nodes), gauges))
+        on_part = ready.on(own_graph, scaler.of_part(gauges, nodes))
+        parts.append(part(on_part, SomeNodes(shards, nodes), gauges, archive.at(nodes) if archive else None))
     return parts
 
 

@@ -1,6 +1,6 @@
 """Everything about a run that is settled before its first step, alike on every rank and at submission."""
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 import numpy as np
 import torch
@@ -88,10 +88,14 @@ def make_plan(
     first = build_ready(
         settings.model, by_basin[0].basin, prepared[0].graph, scalers[0], fitted, group.device, inflows_ahead
     )
-    parts, basins = [], []
+    if settings.train.weather == "archived":
+        first = _with_lone_issue_times(first)
+    parts: list[Part] = []
+    basins = []
     for own, record, scaler in zip(by_basin, records, scalers, strict=True):
-        parts += parts_of(own, record, scaler, first)
-        basins.append(_basin_plan(own, record.prepared, scaler, first))
+        of_basin = parts_of(own, record, scaler, first)
+        basins.append(_basin_plan(own, record.prepared, scaler, of_basin))
+        parts += of_basin
     if settings.region or len(parts) > 1:
         _require_any_network(settings, first.model)
 
@@ -112,6 +116,13 @@ def make_plan(
     return Plan(settings, basins, parts, sampler, val_samples, source)
 
 
+def _with_lone_issue_times(ready: ReadyModel) -> ReadyModel:
+    """Each archived forecast has its own weather ahead, so the issue times of a chunk cannot share a pass."""
+    if "rain" not in ready.spec.ahead:
+        raise InputError("train.weather=archived: the model reads no rain ahead, so it would change nothing")
+    return replace(ready, spec=replace(ready.spec, history=ready.layout.steps, issues=1))
+
+
 def _training_record(settings: Settings, prepared: Prepared) -> TrainingRecord:
     basin = settings.basin
     prepared.issue_steps(basin, "train", settings.channel_names)  # it names a channel or a period that cannot be used
@@ -120,13 +131,14 @@ def _training_record(settings: Settings, prepared: Prepared) -> TrainingRecord:
     return TrainingRecord(basin, prepared, settings.channel_names, discharge[rows], settings.model.reads_signatures)
 
 
-def _basin_plan(settings: Settings, prepared: Prepared, scaler: Scaler, ready: ReadyModel) -> BasinPlan:
+def _basin_plan(settings: Settings, prepared: Prepared, scaler: Scaler, parts: list[Part]) -> BasinPlan:
     basin, train, names = settings.basin, settings.train, scaler.series_names
+    of_archive = "".join(part.archive.fingerprint for part in parts if part.archive)
     return BasinPlan(
         settings=settings,
         prepared=prepared,
         scaler=scaler,
-        data_fingerprint=data_fingerprint(prepared, basin, train, names, ready.layout),
+        data_fingerprint=data_fingerprint(prepared, basin, train, names, parts[0].ready.layout) + of_archive,
         training_fingerprint=training_fingerprint(prepared, basin, train, names),
         attributes_fingerprint=attributes_fingerprint(prepared.graph, scaler),
     )

@@ -17,7 +17,6 @@ from models.interface import Batch
 from pipeline.data import memory
 from pipeline.data.checkpoint import Checkpoint
 from pipeline.data.cutter import Cutter, cut_ahead, on_device, one_ahead
-from pipeline.data.forcing_cache import ForcingCache
 from pipeline.data.ready_model import choose_kernels, forward
 from pipeline.data.seen import seen_in
 from pipeline.errors import about_model
@@ -38,7 +37,7 @@ class DivergedError(ClusterError):
 def try_model(plan: Plan, device: torch.device) -> memory.PassSize:
     """The trial pass, on the first training sample of the largest part."""
     part = max(plan.parts, key=lambda part: len(part.ready.graph.downstream))
-    forcing = ForcingCache(part.record, part.ready.channels, most_bytes=0)
+    forcing = part.forcing(most_bytes=0)
     cutter = Cutter(part.ready, forcing, part.record, part.train_discharge, part.times.train)
     with about_model(plan.settings.model.name):
         return trial_pass(plan.model, part.error, on_device(cutter.cut(part.times.train[:1]), device))
@@ -80,7 +79,7 @@ class Trainer:
         nodes = sum(part.ready.channels.nodes for part in plan.parts)
         self._train_cutters, self._val_cutters = [], []
         for part in plan.parts:
-            forcing = ForcingCache(part.record, part.ready.channels, cache_bytes * part.ready.channels.nodes / nodes)
+            forcing = part.forcing(cache_bytes * part.ready.channels.nodes / nodes)
             self._train_cutters.append(Cutter(part.ready, forcing, part.record, part.train_discharge, part.times.train))
             self._val_cutters.append(Cutter(part.ready, forcing, part.record, part.val_discharge, part.times.val))
 

@@ -11,7 +11,9 @@ from pipeline import api
 from pipeline.errors import InputError
 from pipeline.inference.weather_error import DEFAULT_ERROR, WeatherError, fit_rain, read_error
 from pipeline.metrics.chances import brier, crps, flood_chances, reliability_sums
+from pipeline.training.parts import part_and_step
 from tests.samples import BRIEF, write_sample
+from tests.support import Site
 
 PLACES = SimpleNamespace(lon=np.array([0, 0.1, 40]), lat=np.zeros(3))
 USUAL_MM = np.full(3, 3.0)
@@ -107,3 +109,36 @@ def test_an_archive_teaches_its_bias_outside_the_test_period_and_a_live_forecast
     np.testing.assert_allclose(usual.discharge, bare.discharge, rtol=1e-4)
     assert live.discharge.sum() < bare.discharge.sum()
     assert np.ptp(usual.discharge_quantile.values, -1).sum() > np.ptp(bare.discharge_quantile.values, -1).sum()
+
+
+def test_training_on_an_archive_reads_its_rain_ahead_and_only_at_its_issue_times(region):
+    dry = Site(region.root, "dry/basin.yaml", "dry", ())
+    dry.call("preprocess")
+    issued = pd.date_range("2002-03-01", "2002-10-30", freq="9D")
+    rows = [(day, day + pd.Timedelta(days=lead), day.day + lead) for day in issued for lead in (1, 2, 3)]
+    table = pd.DataFrame(rows, columns=["issue_time", "time", "rain"])
+    table.to_csv(region.root / "archive.csv", index=False)
+    archive = [f"rain_forecast.file={region.root / 'archive.csv'}"]
+    on_archive = [*BRIEF, *archive, "train.weather=archived"]
+
+    trainer = dry.trainer(*on_archive)
+    rain, channels = trainer.plan.basins[0].scaler.forcing["rain"], trainer.plan.model.shape.channels
+    days = pd.to_datetime(part_and_step(trainer.plan.sampler.epoch(0)[0])[1].ravel(), unit="D")
+    assert set(days) <= set(issued[issued < "2002-04-25"])
+    for day, batch in zip(days, (batch for step in trainer.batches(0) for batch in step), strict=True):
+        np.testing.assert_allclose(
+            rain.invert(batch.future_rain[0, :, 0].numpy()), day.day + np.arange(1, 4), rtol=1e-5
+        )
+        assert (
+            batch.ahead[0, :, :, channels.index("interception")]
+            > batch.forcing[0, :, :, channels.index("interception")].min()
+        ).all()
+
+    dry.call("train", *on_archive)
+    assert "trained on archived" in dry.call("forecast", "device=cpu", *archive, "issue_time=2002-09-06").comment
+    table.assign(rain=table.rain + 1).to_csv(region.root / "archive.csv", index=False)
+    with pytest.raises(InputError, match="training or validation data has changed"):
+        dry.call("train", *on_archive, "train.epochs=3")
+    table[table.issue_time > "2002-05-01"].to_csv(region.root / "archive.csv", index=False)
+    with pytest.raises(InputError, match="no sound forecast of 3 steps in the train period"):
+        dry.call("train", *on_archive, "run=late")
