@@ -40,6 +40,7 @@ rows = {
 without_flow, with_flow = [], []
 for gauge in alone:
     own = {"basin": {"name": f"alone-{gauge}", "gauges": {"exclude": [other for other in ids if other != gauge]}}}
+    own["basin"]["trust"] = {"balance": ["all"]}  # alone, a desert catchment looks like a fault of units
     for command in ("preprocess", "train"):
         api.run(command, *arguments, **own)
     without_flow.append(nse(**own, evaluate={"hide": "all"}))
