@@ -10,7 +10,6 @@ import sys
 import time
 from pathlib import Path
 
-import numpy as np
 import pandas as pd
 import psutil
 import pytest
@@ -246,15 +245,19 @@ def test_a_users_model_trains_and_is_evaluated_on_two_nodes(tiny, capsys, monkey
     assert (tiny.run("Gru") / "report.html").exists()
 
 
-def test_a_region_on_four_ranks_comes_through_a_requeue_with_the_losses_of_one(region):
-    run = (*BRIEF, "train.epochs=4", "train.epoch_steps=30", "train.batch=4")
-    options = ("--ntasks-per-node=2", "--cpus-per-task=1")
-    job = sbatch(region.root / "log", *options, *region.arguments, *run, "run=r", script="train_region")
+def test_a_region_on_four_ranks_comes_through_a_requeue_undisturbed(region):
+    run = (*BRIEF, "train.epochs=10", "train.epoch_steps=30", "train.batch=4")
+
+    def start(name):
+        options = ("--ntasks-per-node=2", "--cpus-per-task=1")
+        return sbatch(region.root / name, *options, *region.arguments, *run, f"run={name}", script="train_region")
+
+    job = start("requeued")
     job.ranks()[0].send_signal(signal.SIGUSR1)
     assert job.end() == "COMPLETED", job.text()
     assert job.field("Restarts") == "1" and "4 x cpu" in job.text() and "resuming from step" in job.text()
-    region.call("train", *run, "run=alone")
-    np.testing.assert_allclose(losses(region.run("r")), losses(region.run("alone")), rtol=1e-3)
+    assert start("calm").end() == "COMPLETED"
+    assert same_weights(region.run("requeued") / "last.pt", region.run("calm") / "last.pt")
 
 
 def test_a_cross_validation_and_a_search_run_as_arrays(region, capsys):
