@@ -34,4 +34,5 @@ PAPER_MODEL = "hydrogat"
 
 # The levels of a forecast's quantiles.
 QUANTILES = (0.05, 0.25, 0.5, 0.75, 0.95)
+MEDIAN = len(QUANTILES) // 2  # its index among them
 SIGNATURES = 17  # how many statistics `Network.signatures` has for each gauge

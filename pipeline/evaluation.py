@@ -12,7 +12,7 @@ from hpc.group import process_group
 from hpc.lock import FolderLock
 from pipeline import cli
 from pipeline.conf.settings import Settings
-from pipeline.data.checkpoint import APPLIED, load_checkpoint, save_checkpoint
+from pipeline.data.checkpoint import APPLIED, save_checkpoint
 from pipeline.data.region import with_own_gauges
 from pipeline.files import write_csv
 from pipeline.inference.applied import runs_for
@@ -22,6 +22,7 @@ from pipeline.inference.forecaster import Forecaster, forecasters_of, know_the_r
 from pipeline.inference.hindcast import hindcast, opened, require_fair, seen_in_training
 from pipeline.inference.netcdf import ATTENTION, STITCHED, write_attention, write_stitched
 from pipeline.inference.places import PLACES
+from pipeline.inference.runs import checkpoint_for_reading
 from pipeline.inference.weather_error import WEATHER_ERROR
 from pipeline.metrics.hindcast import Hindcast
 from pipeline.metrics.tables import lead_scores, reliability, summary_scores
@@ -53,7 +54,7 @@ def with_periods_of_run(settings: Settings, arguments: list[str]) -> Settings:
     """Periods that were given to training hold for its evaluation too."""
     settings = settings.with_trained_run()
     path = settings.run_folder / f"{settings.evaluate.checkpoint}.pt"
-    if settings.weights or not path.exists() or not (of_run := load_checkpoint(path).period_arguments):
+    if settings.weights or not path.exists() or not (of_run := checkpoint_for_reading(path).period_arguments):
         return settings
     return settings.with_basins_of(cli.settings_of(Settings, [*of_run, *arguments]))
 
@@ -64,7 +65,7 @@ def checked(settings: Settings, arguments: list[str], device: torch.device) -> l
     files = [open_prepared(own.basin_folder) for own in settings.by_basin()]
     evaluations = []
     for own, prepared in zip(with_own_gauges(settings, [own.graph.gauges.id for own in files]), files, strict=True):
-        runs = runs_for(own, prepared.graph)
+        runs = runs_for(own, prepared.graph, prepared)
         prepared.require_matching(own.basin)
         forecasters = forecasters_of(runs, prepared.graph, device, own)
         for forecaster in forecasters:

@@ -12,7 +12,6 @@ from pathlib import Path
 
 import numpy as np
 import pandas as pd
-import torch
 import yaml
 from scipy import signal
 
@@ -128,7 +127,7 @@ def write_copy(folder: Path, copy: Copy, gauges: pd.DataFrame, series: dict[str,
 def package(run: Path, gauges: pd.DataFrame, path: Path) -> None:
     """Keep what another basin needs, and the real catchments that the weights have seen in place of their copies."""
     whole = load_checkpoint(run / BEST)
-    stretch = torch.cat([own.band_stretch for own in whole.by_basin()]).median(0, keepdim=True).values
+    stretch = whole.band_stretch_of_all.median(0, keepdim=True).values
     seen = {"basin": "caravan_us", "dates": [PERIODS["train"], PERIODS["val"]], "id": gauges.index.tolist()}
     seen |= {name: gauges[name].tolist() for name in ("area_km2", "lon", "lat")}
     basin = whole.config["basin"] | {"name": "pretrained"}

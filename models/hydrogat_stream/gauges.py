@@ -6,7 +6,7 @@ from typing import NamedTuple
 import torch
 from torch import Tensor, nn
 
-from models import QUANTILES
+from models import MEDIAN, QUANTILES
 from models.interface import Network
 from models.layers.dropout import Dropout
 from models.layers.embedding import AttributeEmbedding, ChannelEmbedding
@@ -19,7 +19,6 @@ FLOW_STATISTICS = 3
 DRIVERS = 8
 # The head gives a gain for each driver, and three more numbers that `_corrected` names.
 CORRECTIONS = DRIVERS + 3
-MEDIAN = len(QUANTILES) // 2
 
 
 def lead_scale(future: int, like: Tensor) -> Tensor:

@@ -9,7 +9,7 @@ from dataclasses import dataclass
 import torch
 from torch import Tensor, nn
 
-from models import QUANTILES
+from models import MEDIAN, QUANTILES
 from models.layers.embedding import squashed
 from models.routed.assimilation import BORROWED, FEATURES, TRENDS, TRICKLE, Evidence
 from models.routed.filters import route_ahead
@@ -18,7 +18,6 @@ from models.routed.links import Links
 MEMORY_WIDTH = 16
 HIDDEN_WIDTH = 24
 FACTORS = 8
-MEDIAN = len(QUANTILES) // 2
 # An ungauged forecast's error, over that of a gauged one at the last lead.
 UNGAUGED_ERROR = 1.5
 

@@ -4,12 +4,11 @@ import numpy as np
 import torch
 from torch import Tensor
 
-from models import QUANTILES
+from models import MEDIAN, QUANTILES
 
 STRETCHES = np.geomspace(0.4, 4, 25)
 # What the basin's mean gauge counts, beside a gauge's own record.
 WEIGHT_OF_BASIN = 0.2
-MEDIAN = len(QUANTILES) // 2
 ROUNDING = 1e-5  # of the scaled flow
 
 

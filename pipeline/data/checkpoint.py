@@ -66,6 +66,12 @@ class Checkpoint:
         return replace(self, optimiser={}, micro_batch={}, period_arguments=[])
 
     @property
+    def band_stretch_of_all(self) -> Tensor | None:
+        """For the gauges of all basins, one after the other."""
+        stretches = [own.band_stretch for own in self.by_basin() if own.band_stretch is not None]
+        return torch.cat(stretches) if stretches else None
+
+    @property
     def trained_on(self) -> str:
         return self.region or self.config["basin"]["name"]
 

@@ -10,7 +10,7 @@ from pipeline.conf.settings import CrossValidationSettings, Settings
 from pipeline.data.region import with_own_gauges
 from pipeline.errors import InputError
 from pipeline.files import all_or_none, write_csv
-from pipeline.inference.hindcast import opened, with_observations
+from pipeline.inference.hindcast import UNOBSERVED, opened, with_observations
 from pipeline.inference.merging import Piece, merge_forecasts
 from pipeline.inference.netcdf import FORECASTS, STAMPS, STITCHED, write_stitched
 from pipeline.inference.places import NO_PLACES
@@ -87,9 +87,8 @@ def _shared_caveat(pieces: list[Piece]) -> str:
     for piece in pieces:
         with xr.open_dataset(piece.folder / FORECASTS) as file:
             sentences += sentences_of(file.attrs["comment"].removesuffix(STAMPS))
-    unobserved = "The model had no observations from"
     kept = [
-        f"{unobserved} the scored gauge; persistence had." if text.startswith(unobserved) else text
+        f"{UNOBSERVED} the scored gauge; persistence had." if text.startswith(UNOBSERVED) else text
         for text in sentences
     ]
     return " ".join(dict.fromkeys(kept))

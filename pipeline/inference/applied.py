@@ -5,7 +5,6 @@ from pathlib import Path
 from typing import Any
 
 import numpy as np
-import torch
 
 from models.finding import model_class
 from pipeline.conf.basin import Basin, Window
@@ -25,13 +24,13 @@ from pipeline.store.prepared import Prepared, open_prepared
 from pipeline.terrain.graph import BasinGraph
 
 
-def runs_for(settings: Settings, graph: BasinGraph) -> list[TrainedRun]:
-    """Those that the command names: the basin's own, or one from elsewhere."""
+def runs_for(settings: Settings, graph: BasinGraph, prepared: Prepared | None = None) -> list[TrainedRun]:
+    """Those that the command names: the basin's own, or one from elsewhere, which needs the prepared files."""
     if settings.weights is None:
         return load_runs(settings, graph)
     require_no_trained_run(settings)
     path = checkpoint_path(settings.weights, f"{settings.evaluate.checkpoint}.pt")
-    whole, prepared = checkpoint_for_reading(path), open_prepared(settings.basin_folder)
+    whole, prepared = checkpoint_for_reading(path), prepared or open_prepared(settings.basin_folder)
     return [
         applied(whole, _as_trained_here(whole, prepared), path, settings.basin, prepared, f"weights={settings.weights}")
     ]
@@ -94,8 +93,8 @@ def _as_trained_here(whole: Checkpoint, prepared: Prepared) -> Checkpoint | None
 
 def _for_stranger(whole: Checkpoint, scaler: Scaler) -> Checkpoint:
     """Every gauge's band is stretched as that of the training's median gauge."""
-    stretches = [own.band_stretch for own in whole.by_basin() if own.band_stretch is not None]
-    stretch = torch.cat(stretches).median(0).values.expand(len(scaler.has_record), -1) if stretches else None
+    trained = whole.band_stretch_of_all
+    stretch = None if trained is None else trained.median(0).values.expand(len(scaler.has_record), -1)
     config = whole.config | {"train": whole.config["train"] | {"withhold": []}}
     return replace(whole, config=config, scalers=scaler.state(), band_stretch=stretch, other_basins=[])
 

@@ -40,6 +40,7 @@ from pipeline.terrain.graph import GaugeSites
 
 # Forecasts are copied from the ranks' files in blocks of about this size.
 BLOCK_BYTES = 2**24
+UNOBSERVED = "The model had no observations from"
 
 Unopened = Callable[..., Hindcast]  # it lacks only the forecasts, which stay in their file
 
@@ -240,7 +241,7 @@ def _caveat(settings: Settings, forecasters: list[Forecaster], ahead: FutureWeat
     is_hidden = gauge_mask(gauges.id, evaluate.hide, "evaluate.hide") | np.isin(gauges.id, forecasters[0].withheld)
     if is_hidden.any():
         hidden = "any gauge" if is_hidden.all() and len(gauges.id) > 1 else listed(gauges.id[is_hidden].tolist())
-        sentences.append(f"The model had no observations from {hidden}; persistence had.")
+        sentences.append(f"{UNOBSERVED} {hidden}; persistence had.")
     if (is_seen := seen_in_training(settings, runs, gauges)).any():
         sentences.append(
             f"The weights were trained on this period at {listed(gauges.id[is_seen].tolist())}, so those scores "

@@ -12,7 +12,7 @@ import torch
 from torch import Tensor, nn
 from torch.export import ExportedProgram
 
-from models import QUANTILES, kernels
+from models import MEDIAN, QUANTILES, kernels
 from models.interface import Batch
 from pipeline.data.scaler import MOST_LOG_EXCESS, Scale
 from pipeline.errors import InputError
@@ -96,7 +96,7 @@ class PhysicalModel(nn.Module):
         if forecast.quantiles is not None:
             quantiles = forecast.quantiles[0, 0]
             if self._stretch is not None:
-                median = quantiles[..., len(QUANTILES) // 2, None]
+                median = quantiles[..., MEDIAN, None]
                 quantiles = median + (quantiles - median) * self._stretch[..., None]
             in_m3s["discharge_quantile"] = _in_m3s(scale, quantiles)
         return in_m3s

@@ -60,14 +60,11 @@ def program_inputs(
 
 def forecaster_at_home(checkpoint: Checkpoint, path: Path) -> Forecaster:
     graph_file = path.absolute().parent.parent.parent / GRAPH
-    if (
-        checkpoint.region
-        or not graph_file.exists()
-        or read_graph(graph_file).fingerprint != checkpoint.graph_fingerprint
-    ):
+    graph = read_graph(graph_file) if not checkpoint.region and graph_file.exists() else None
+    if graph is None or graph.fingerprint != checkpoint.graph_fingerprint:
         raise InputError(f"{path}: lies with no network of its own; give one as data=open_basin(...)")
     run = TrainedRun(path, checkpoint, checkpoint.inflows_ahead)
-    return Forecaster(run, read_graph(graph_file), CPU, Settings.model_construct())
+    return Forecaster(run, graph, CPU, Settings.model_construct())
 
 
 def forecaster_for(
@@ -95,7 +92,7 @@ def forecaster_for(
     periods = trained.periods.model_copy(update={"train": (days,)} | unused)
     basin = trained.model_copy(update={"periods": periods, "months": None, "forcing": forcing, "inflows": inflows})
     if CHANNELS[0] in checkpoint.scalers["forcing"]:
-        spins_up_alike = own and {spin_up_steps(trained)[0], spin_up_steps(trained)[-1]} <= set(steps)
+        spins_up_alike = own and all(spin_up_steps(trained)[end] in steps for end in (0, -1))
         series |= _runoff(trained if spins_up_alike else basin, graph, steps, series)
     record = in_memory(graph, steps, basin.step_s, series)
     if own and (absent := [name for name in Scaler.from_state(own.scalers).series_names if name not in series]):

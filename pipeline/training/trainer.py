@@ -56,8 +56,7 @@ class Trainer:
         if earlier:
             earlier.load_weights(model)
             self._seen = earlier.seen or self._seen
-            stretches = [own.band_stretch for own in earlier.by_basin() if own.band_stretch is not None]
-            self._band_stretch = torch.cat(stretches) if stretches else None
+            self._band_stretch = earlier.band_stretch_of_all
         elif plan.source:
             say(take_weights(model, [own.prepared for own in plan.basins], plan.source))
             self._seen += plan.source.seen
